@@ -1,0 +1,210 @@
+"""Fits and paths, as users meet them."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxshrink import printing
+from jaxshrink.errors import InputError, Status
+from jaxshrink.fitting.engine import Estimates
+from jaxshrink.inputs import checks, tables
+from jaxshrink.inputs.call import Backend, Call, read_offset
+from jaxshrink.inputs.schema import Schema
+from jaxshrink.objectives import Likelihood, Prior, ScaledPrior
+from jaxshrink.pytrees import PyTree, static
+from jaxshrink.solvers.batching import is_traced
+
+PER_FIT = "coef", "intercept", "status", "kkt", "df", "deviance"
+
+
+class Fitted(PyTree):
+    """What a `Fit` and a `Path` share."""
+
+    coef: Any
+    intercept: Any
+    status: Any
+    kkt: Any
+    df: Any
+    deviance: Any
+    likelihood: Likelihood
+    prior: Prior | None
+    labels: Any  # the classes, where they were traced
+    schema: Schema = static()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns' names."""
+        return self.schema.column_names
+
+    @property
+    def classes(self) -> Any:
+        """The class labels in sorted order, or None."""
+        return self.labels if self.schema.classes is None else np.array(self.schema.classes)
+
+    @property
+    def title(self) -> str:
+        prior = "no prior" if self.prior is None else type(self.prior).__name__
+        return f"{type(self.likelihood).__name__} with {prior}"
+
+    def _predict(self, X: Any, offset: Any, kind: str, coef: Any, intercept: Any) -> Any:
+        """Predictions (L, n, [K]) from ``coef`` (L, p, [K])."""
+        checks.one_of("kind", kind, ("mean", "link", "class"))
+        if offset is None and self.schema.has_offset:
+            raise InputError("The fit had an offset, so predict needs one too. Pass offset=, with zeros for none.")
+        if kind == "class" and not self.likelihood.classifies:
+            raise InputError(f"{type(self.likelihood).__name__} has no classes. Use kind='mean'.")
+        backend = Backend.of(X, offset, coef)
+        with backend.computing():
+            X, _, rows = tables.read_like(X, self.schema, backend.dtype)
+            offset = read_offset(offset, len(X), coef.shape[2:], backend.dtype, rows)
+            if backend.returns_jax:
+                coef, intercept = jnp.asarray(coef, backend.dtype), jnp.asarray(intercept, backend.dtype)
+            eta = linear_predictor(X, coef, intercept, offset)
+            if kind == "link":
+                return backend.deliver(eta)
+            mean = backend.deliver(mean_response(self.likelihood, eta))
+            if kind == "mean":
+                return mean
+            place = mean.argmax(-1) if self.likelihood.eta_shape else (mean > 0.5).astype(int)
+            if not backend.returns_jax or self.classes.dtype.kind not in "biuf":
+                return self.classes[place]
+            return jnp.asarray(self.classes)[place]
+
+
+def linear_predictor(X: Any, coef: Any, intercept: Any, offset: Any) -> Any:
+    """``eta`` (L, n, [K]) for ``coef`` (L, p, [K]), ``intercept`` (L, [K]) and ``offset`` (n, [K])."""
+    if coef.ndim == 2:
+        return coef @ X.T + intercept[:, None] + offset
+    return X @ coef + intercept[:, None] + (offset if offset.ndim == 2 else offset[:, None])
+
+
+def mean_response(likelihood: Likelihood, eta: Any) -> Any:
+    """The inverse link of ``eta``, which has any leading axes."""
+    return eta if likelihood.least_squares else _mean_response(likelihood, eta)
+
+
+@jax.jit
+def _mean_response(likelihood: Likelihood, eta: jax.Array) -> jax.Array:
+    return jax.vmap(likelihood.mean)(eta.reshape(-1, *likelihood.eta_shape)).reshape(eta.shape)
+
+
+def field_shapes(result: Any) -> str:
+    """A description for results whose values cannot be laid out: traced, or stacked by ``vmap``."""
+    shapes = (
+        f"{f.name}: {getattr(result, f.name).shape}"
+        for f in fields(result)
+        if hasattr(getattr(result, f.name), "shape")
+    )
+    return f"{type(result).__name__}({', '.join(shapes)})"
+
+
+def is_plain(values: Any, ndim: int) -> bool:
+    """Whether ``values`` is a visible array with ``ndim`` axes."""
+    return isinstance(values, np.ndarray | np.generic | jax.Array) and not is_traced(values) and values.ndim == ndim
+
+
+class Fit(Fitted):
+    """One fitted model. With K Gaussian responses, the scalar fields have an entry for each.
+
+    Attributes:
+        coef: (p,) or (p, K), in the units of ``X``.
+        intercept: () or (K,).
+        lam: The weight of the prior.
+        prior: The prior, with its scale filled in.
+        status: A `Status`, which is 0 for a fit that met its tolerance.
+        kkt: The largest relative violation of the optimality conditions.
+        df: The effective number of coefficients, without the intercept.
+        deviance: As R's: for `Gaussian`, the weighted residual sum of squares.
+    """
+
+    lam: Any
+
+    def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
+        """The ``"mean"`` response, the ``"link"`` (linear predictor) or the ``"class"`` of each row: (n,) or (n, K)."""
+        return self._predict(X, offset, kind, self.coef[None], self.intercept[None])[0]
+
+    def __repr__(self) -> str:
+        outputs = len(self.likelihood.eta_shape) or self.schema.n_responses > 1
+        if not is_plain(self.coef, 1 + outputs):
+            return field_shapes(self)
+        coef = np.asarray(self.coef).reshape(self.schema.n_columns, np.size(self.intercept))
+        kept = np.flatnonzero(coef.any(1)) if len(coef) > 25 else np.arange(len(coef))
+        names, values = [self.names[j] for j in kept], coef[kept]
+        if self.schema.has_intercept:
+            names, values = ["(intercept)", *names], np.vstack([self.intercept, values])
+        headings = [f"y{k}" for k in range(coef.shape[1])] if self.schema.n_responses > 1 else ["coef"]
+        headings = list(map(str, self.classes)) if self.likelihood.eta_shape and self.classes is not None else headings
+        lines = [f"Fit: {self.title}" + (f", lam {_span(self.lam)}" if self.prior is not None else "")]
+        lines.append(printing.table({"": names} | dict(zip(headings[:8], values.T, strict=False))))
+        if len(kept) < len(coef):
+            lines.append(f"The other {len(coef) - len(kept)} coefficients are 0.")
+        if len(headings) > 8:
+            lines.append(f"coef has {len(headings) - 8} more columns.")
+        lines.append(f"deviance {_span(self.deviance)}, df {_span(self.df)}, {_certificate(self)}")
+        return "\n".join(lines)
+
+
+class Path(Fitted):
+    """Fits along ``lams`` (L,). It has the fields of `Fit` with a leading axis, and ``path[i]`` is a `Fit`."""
+
+    lams: Any
+
+    @classmethod
+    def of(cls, estimates: Estimates, call: Call) -> "Path":
+        """The engine's ``estimates``, laid out for users."""
+        problem, prior = call.problem, call.problem.prior
+        if isinstance(prior, ScaledPrior):
+            prior = prior.scaled(estimates.sd)
+        values = (responses_last(getattr(estimates, name), problem, name == "coef") for name in PER_FIT)
+        return cls(*values, problem.likelihood, prior, call.labels, call.schema, estimates.lams)  # type: ignore[call-arg]
+
+    def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
+        """As `Fit.predict`, with a leading axis for the lams."""
+        return self._predict(X, offset, kind, self.coef, self.intercept)
+
+    def __len__(self) -> int:
+        return len(self.lams)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        """The `Fit` at an index, or the `Path` at a slice or at several."""
+        if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
+            raise IndexError(f"The path has {len(self)} fits, so {index} is out of range.")
+        *values, lams = (
+            (jnp.asarray(field) if is_traced(index) else field)[index]
+            for field in (getattr(self, name) for name in (*PER_FIT, "lams"))
+        )
+        kind: Any = Path if isinstance(index, slice) or np.ndim(index) else Fit
+        return kind(*values, self.likelihood, self.prior, self.labels, self.schema, lams)
+
+    def __repr__(self) -> str:
+        if not is_plain(self.status, 1 + (self.schema.n_responses > 1)):
+            return field_shapes(self)
+        shown = np.unique(np.linspace(0, len(self) - 1, 10).round().astype(int))
+        lams, df, deviance, coef = (np.asarray(x)[shown] for x in (self.lams, self.df, self.deviance, self.coef))
+        nonzero = (coef != 0).reshape(len(shown), self.schema.n_columns, np.size(self.intercept[0])).any(2).sum(1)
+        columns = {"index": shown, "lam": lams, "nonzero": nonzero, "df": list(map(_span, df))}
+        table = printing.table(columns | {"deviance": list(map(_span, deviance))})
+        return f"Path: {self.title}, {len(self)} lams\n{table}\n{_certificate(self)}"
+
+
+def responses_last(values: Any, problem: Any, has_columns: bool) -> Any:
+    """The engine's (R, L, [K,] [p]) as (L, [p,] [K or R])."""
+    if problem.y.ndim == 2:
+        return values.transpose(*range(1, values.ndim), 0)
+    return values[0].swapaxes(1, 2) if has_columns and problem.likelihood.eta_shape else values[0]
+
+
+def _span(values: Any) -> str:
+    low, high = printing.number(float(np.min(values))), printing.number(float(np.max(values)))
+    return low if low == high else f"{low} to {high}"
+
+
+def _certificate(result: Fitted) -> str:
+    return f"status {Status(int(np.max(result.status))).name}, kkt {float(np.max(result.kkt)):.0e}"

@@ -1,0 +1,178 @@
+"""A verb's arguments as one checked problem, and the precision and place in which it is solved."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxshrink.errors import InputError
+from jaxshrink.inputs import checks, models, responses, tables
+from jaxshrink.inputs.problem import Problem
+from jaxshrink.inputs.schema import Schema
+from jaxshrink.objectives import NON_NEGATIVE, Domain, Likelihood, Prior
+from jaxshrink.pytrees import PyTree, static
+from jaxshrink.solvers.batching import is_traced
+from jaxshrink.solvers.certificate import Settings
+
+Result = TypeVar("Result")
+
+MAX_ITER = 200
+
+
+class Backend(NamedTuple):
+    """The way in: concrete data, JAX arrays or tracers."""
+
+    dtype: Any
+    traced: bool = False
+    returns_jax: bool = False
+    device: Any = None  # of the caller's arrays, if they are on one
+
+    @classmethod
+    def of(cls, *arguments: Any) -> "Backend":
+        """float64 and NumPy, unless an argument holds a JAX array."""
+        leaves = jax.tree.leaves(arguments, is_leaf=_is_plain_list)
+        arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+        if not arrays:
+            return cls(np.dtype(np.float64))
+        floats = [array for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
+        dtype = jnp.promote_types(jnp.result_type(float, *floats), np.float32)
+        if is_traced(arrays):
+            return cls(dtype, traced=True, returns_jax=True)
+        devices = max(arrays, key=lambda array: array.size).devices()
+        return cls(dtype, returns_jax=True, device=next(iter(devices)) if len(devices) == 1 else None)
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """JAX's settings for the span of one call."""
+        with ExitStack() as stack:
+            stack.enter_context(jax.default_matmul_precision("highest"))
+            if not self.traced:
+                stack.enter_context(jax.core.eval_context())  # values stay visible inside a caller's jit
+                stack.enter_context(jax.default_device(self.device))
+            if not self.returns_jax:
+                stack.enter_context(jax.enable_x64(True))
+            yield
+
+    def deliver(self, result: Result) -> Result:
+        """``result`` with the kind of arrays that came in. Concrete scalars are NumPy scalars."""
+        if self.returns_jax:
+            return jax.tree.map(jnp.asarray, result)
+        return jax.tree.map(
+            lambda leaf: (np.array(leaf) if isinstance(leaf, jax.Array) else np.asarray(leaf))[()], result
+        )
+
+
+def _is_plain_list(value: Any) -> bool:
+    """Long lists of data are not worth searching for JAX arrays."""
+    while isinstance(value, list) and value and isinstance(value[0], list):
+        value = value[0]
+    return isinstance(value, list) and len(value) > 100 and not isinstance(value[0], jax.Array)
+
+
+class Call(PyTree):
+    """All that a verb needs to know of its arguments."""
+
+    problem: Problem
+    settings: Settings
+    labels: Any  # the classes (K,), where they are traced and so cannot be in the schema
+    schema: Schema = static()
+    backend: Backend = static()
+
+    def lams(self, lams: Any) -> Any:
+        """A checked grid (L,), or None for the default."""
+        if self.problem.prior is None:
+            raise InputError("A grid of lams needs a prior to weigh. Pass one, such as prior=js.LaplacePrior().")
+        if lams is None:
+            return None
+        lams = checks.numbers("lams", lams, self.backend.dtype)
+        if lams.ndim != 1 or not len(lams):
+            raise InputError(f"lams must be a list of at least one number, but has shape {lams.shape}.")
+        return checks.require("lams", _own(lams), NON_NEGATIVE, columns=range(len(lams)))
+
+
+@contextmanager
+def posed(
+    X: Any,
+    y: Any,
+    likelihood: Likelihood,
+    prior: Prior | None,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    lower: Any = None,
+    upper: Any = None,
+    tol: float | None = None,
+    max_iter: int = MAX_ITER,
+    max_active: int | None = None,
+    batching: str = "auto",
+    others: Any = (),
+) -> Iterator[Call]:
+    """Check the arguments that verbs share, and compute in the way that they, and the verb's ``others``, select."""
+    backend = Backend.of(X, y, likelihood, prior, weights, offset, lower, upper, others)
+    dtype = backend.dtype
+    with backend.computing():
+        X, schema, rows = tables.read(X, dtype)
+        n = len(X)
+        if n == 0:
+            raise InputError("X has no rows.")
+        if not isinstance(intercept, bool | np.bool_):
+            raise InputError(f"intercept must be True or False, not {intercept!r}.")
+        weights = _weights(weights, n, dtype, rows)
+        likelihood = models.read("likelihood", likelihood, Likelihood, schema, dtype)
+        y, likelihood, classes = responses.read(y, likelihood, weights, dtype, rows)
+        labels = classes if is_traced(classes) else None
+        classes = None if classes is None or labels is not None else tuple(classes.tolist())
+        schema = replace(schema, classes=classes, has_offset=offset is not None, has_intercept=bool(intercept))
+        schema = replace(schema, n_responses=y.size // n)
+        offset = read_offset(offset, n, y.shape[1:] or likelihood.eta_shape, dtype, rows)
+        prior = None if prior is None else jax.tree.map(_own, models.read("prior", prior, Prior, schema, dtype))
+        lower, upper = models.limits(lower, upper, schema, dtype)
+        if lower is not None and getattr(prior, "group_index", None) is not None:
+            raise InputError("lower and upper cannot be combined with a group prior. Use LaplacePrior, or drop them.")
+        vectors = jax.tree.map(_on_host, (y, weights, offset, jax.tree.map(_own, likelihood), prior, lower, upper))
+        problem = Problem(X, *vectors, intercept=bool(intercept))  # type: ignore[misc]
+        yield Call(problem, _settings(backend, tol, max_iter, max_active, batching), labels, schema, backend)
+
+
+def read_offset(offset: Any, n: int, outputs: tuple[int, ...], dtype: Any, rows: checks.Labels) -> Any:
+    """An offset (n,), or (n, K) if the linear predictor has ``outputs`` (K,)."""
+    if offset is None:
+        return np.zeros(n, dtype)
+    offset = checks.per_row("offset", checks.numbers("offset", offset, dtype, rows), n, matrix_allowed=bool(outputs))
+    if offset.shape[1:] not in ((), outputs):
+        raise InputError(f"offset has {offset.shape[1]} columns, but the linear predictor has {outputs[0]}.")
+    return checks.require("offset", offset, rows=rows)
+
+
+def _weights(weights: Any, n: int, dtype: Any, rows: checks.Labels) -> Any:
+    if weights is None:
+        return np.ones(n, dtype)
+    weights = checks.per_row("weights", checks.numbers("weights", weights, dtype, rows), n)
+    if not is_traced(weights) and not np.any(checks.require("weights", _on_host(weights), NON_NEGATIVE, rows)):
+        raise InputError("weights are all 0, which leaves no rows to fit.")
+    return weights
+
+
+def _settings(backend: Backend, tol: Any, max_iter: Any, max_active: Any, batching: Any) -> Settings:
+    tol = (1e-6 if backend.dtype == np.float64 else 1e-4) if tol is None else tol
+    tol = checks.scalar("tol", tol, backend.dtype, Domain("above 0 and below 1", lambda x: (x > 0) & (x < 1)))
+    max_iter = max_iter if is_traced(max_iter) else np.int32(min(checks.whole("max_iter", max_iter, 1), 2**31 - 1))
+    max_active = None if max_active is None else checks.whole("max_active", max_active, 1)
+    if checks.one_of("batching", batching, ("auto", "vmap", "sequential")) == "auto":
+        platform = jax.default_backend() if backend.device is None else backend.device.platform
+        batching = "sequential" if platform == "cpu" else "vmap"
+    return Settings(tol, max_iter, max_active, side_by_side=batching == "vmap")
+
+
+def _on_host(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, jax.Array) and not is_traced(value) else value
+
+
+def _own(value: Any) -> Any:
+    """A copy of an array that a result will keep, so that the caller's later edits cannot reach it."""
+    return value.copy() if isinstance(value, np.ndarray) else _on_host(value)

@@ -1,0 +1,40 @@
+"""What a result remembers about its data in order to name things and to read new rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Term(NamedTuple):
+    """Columns that enter or leave a model together."""
+
+    name: str
+    columns: tuple[int, ...]
+    variables: frozenset[str]  # a term is marginal to any term whose variables include its own
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The layout of the training data. It is static under JAX transformations, so every field is hashable."""
+
+    n_columns: int
+    names: tuple[str, ...] | None = None  # None for an array
+    classes: tuple[Any, ...] | None = None  # in sorted order
+    has_offset: bool = False
+    has_intercept: bool = True
+    n_responses: int = 1
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        """The names, which for an array are x0, x1, ..."""
+        return self.names or tuple(f"x{j}" for j in range(self.n_columns))
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return tuple(Term(name, (j,), frozenset({name})) for j, name in enumerate(self.column_names))
+
+    def describe(self, columns: Iterable[int]) -> str:
+        """Columns for a message: by label for a frame, by index for an array."""
+        labels = [repr(self.names[j]) if self.names else str(j) for j in columns]
+        shown = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
+        return f"column {shown}" if len(labels) == 1 else f"columns {shown}"

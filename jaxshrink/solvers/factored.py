@@ -1,0 +1,56 @@
+"""Newton's quadratic model, held as a swept Hessian."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxshrink.solvers import pivoting
+from jaxshrink.solvers.losses import Loss
+from jaxshrink.solvers.penalty import Penalty
+
+FEW_PARAMETERS = 32  # up to here a Hessian and its factors cost little more than a gradient
+
+
+class Factored(NamedTuple):
+    """The objective's Hessian at some recent ``theta``. Arrays in the methods are shaped as ``theta``."""
+
+    tableau: pivoting.Tableau
+
+    @classmethod
+    def blank(cls, theta: Array) -> Self:
+        return cls(pivoting.unswept(jnp.zeros((theta.size, theta.size), theta.dtype), jnp.zeros_like(theta.ravel())))
+
+    @classmethod
+    def at(cls, loss: Loss, penalty: Penalty, theta: Array, lam: Array, caution: Array) -> Self:
+        """The model at ``theta``, with ``caution`` times the least damping."""
+        eps = jnp.finfo(theta.dtype).eps
+        # The lasso sweeps singular pivots in and out again, which costs eps / damping in accuracy.
+        damping = caution * jnp.broadcast_to(jnp.where(penalty.slopes(lam) > 0, eps**0.55, 64 * eps), theta.shape)
+        tableau = pivoting.unswept(loss.hessian(theta) + penalty.smooth_hessian(theta, lam), damping.ravel())
+        moving = penalty.moving(theta, lam).ravel()
+        if not penalty.has_corners:
+            return cls(pivoting.swept_on(tableau, moving))
+        if theta.size <= FEW_PARAMETERS:  # a round or two of pivoting brings them all in
+            return cls(tableau)
+        return cls(lax.cond(moving.sum() > pivoting.BLOCK, pivoting.swept_on, lambda same, _: same, tableau, moving))
+
+    def minimize(
+        self, loss: Loss | None, penalty: Penalty, theta: Array, gradient: Array, lam: Array, slack: Array
+    ) -> tuple[Self, Array]:
+        """The model's minimiser about ``theta``, where the smooth part has this ``gradient``."""
+        if not penalty.has_corners:
+            return self, jnp.where(
+                penalty.pinned, theta, theta + self.next_step(jnp.where(penalty.pinned, 0, gradient))
+            )
+        vectors = jnp.broadcast_arrays(theta, gradient, penalty.slopes(lam), penalty.lower, penalty.upper, slack)
+        tableau, trial = pivoting.minimize_model(self.tableau, *(vector.ravel() for vector in vectors))
+        return self._replace(tableau=tableau), trial.reshape(theta.shape)
+
+    def next_step(self, gradient: Array) -> Array:
+        """Newton's step on the active parameters."""
+        return self.tableau.newton_step(gradient.ravel()).reshape(gradient.shape)
+
+    def undetermined(self, loss: Loss, penalty: Penalty, theta: Array, lam: Array, among: Array) -> Array:
+        """Whether any parameter ``among`` those marked (m,) is held by the damping and not by the Hessian."""
+        return jnp.any(self.tableau.undetermined().reshape(theta.shape) & among)

@@ -1,0 +1,150 @@
+"""The negative log-likelihood as the solvers see it: row by row, or for least squares through its moments.
+
+Parameters ``theta`` are (m,), or (K, m) for K classes: the intercept, then the standardised columns. The weights sum
+to 1, so a loss is a mean and a standardised column has second moment 1. A least-squares likelihood has been made the
+unit Gaussian with no offset, and may hold R responses at once.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxshrink.objectives import Likelihood
+
+
+class Point(NamedTuple):
+    """A loss at one ``theta``."""
+
+    value: Array
+    gradient: Array
+    terms: Array  # the size of the terms that the gradient sums
+    curvature: Array  # the size of the Hessian's entries
+
+
+class Rows(NamedTuple):
+    """The mean of ``-likelihood.log_prob`` over the rows."""
+
+    likelihood: Likelihood
+    columns: Array  # (m, n): transposed, as products and gathers of columns are faster so
+    y: Array  # (n,)
+    weights: Array  # (n,)
+    offset: Array  # (n,) or (K, n)
+
+    def eta(self, theta: Array) -> Array:
+        """The linear predictors, (n,) or (K, n)."""
+        return theta @ self.columns + self.offset
+
+    def take(self, index: Array) -> Self:
+        """The same loss on some of the columns."""
+        return self._replace(columns=self.columns[index])
+
+    def _by_row(self, function: Callable[[Array, Array], Array], eta: Array) -> Array:
+        """The weighted ``-function(eta, y)`` of each row, with the rows on the last axis."""
+        values = jax.vmap(function, in_axes=(-1, 0), out_axes=-1)
+        # A row of weight 0 may overflow. Replacing its input keeps NaN out of derivatives too.
+        lost = (self.weights == 0) & ~(jnp.abs(eta) < 30)
+        return -self.weights * values(jnp.where(lost, 0, eta), self.y)
+
+    def losses(self, eta: Array) -> Array:
+        """Each row's weighted loss (n,)."""
+        return self._by_row(self.likelihood.log_prob, eta)
+
+    def deviances(self, eta: Array) -> Array:
+        """Each row's weighted deviance (n,)."""
+        return -self._by_row(self.likelihood.deviance, eta)
+
+    def slopes(self, eta: Array) -> Array:
+        """The derivative of each row's weighted loss in its ``eta``: (n,) or (K, n)."""
+        return self._by_row(jax.grad(self.likelihood.log_prob), eta)
+
+    def curvatures(self, eta: Array) -> Array:
+        """The second derivatives, which are the weights of IRLS: (n,) or (K, K, n)."""
+        return self._by_row(jax.hessian(self.likelihood.log_prob), eta)
+
+    def at_eta(self, eta: Array) -> Point:
+        """The loss at the linear predictors ``eta``."""
+        slopes, curvature = self.slopes(eta), _own(self.curvatures(eta)).sum()
+        return Point(self.losses(eta).sum(), slopes @ self.columns.T, jnp.abs(slopes).sum(), curvature)
+
+    def at(self, theta: Array) -> Point:
+        return self.at_eta(self.eta(theta))
+
+    def hessian_at(self, eta: Array) -> Array:
+        """``X'WX`` at the linear predictors ``eta``, of shape (theta.size, theta.size)."""
+        curvatures = self.curvatures(eta)
+        if eta.ndim == 1:
+            return gram(self.columns, curvatures)
+        classes, m = len(eta), len(self.columns)
+        blocks = lax.map(lambda weights: gram(self.columns, weights), curvatures.reshape(classes**2, -1))
+        return blocks.reshape(classes, classes, m, m).swapaxes(1, 2).reshape(classes * m, classes * m)
+
+    def hessian(self, theta: Array) -> Array:
+        return self.hessian_at(self.eta(theta))
+
+    def diagonal(self, theta: Array) -> Array:
+        """The size of the Hessian's diagonal, shaped as ``theta``."""
+        return jnp.einsum("...n,mn,mn->...m", _own(self.curvatures(self.eta(theta))), self.columns, self.columns)
+
+    def moments(self) -> "Moments":
+        """All that a least-squares loss depends on."""
+        pull = self.weights * self.y
+        return Moments(gram(self.columns, self.weights), pull @ self.columns.T, jnp.abs(pull).sum(-1))
+
+    def condensed(self) -> "Rows | Moments":
+        """The form of this loss that is cheapest to evaluate many times."""
+        return self.moments() if self.likelihood.least_squares else self
+
+    @property
+    def responses(self) -> tuple[Array, ...]:
+        """The fields that have a leading axis when there are R responses."""
+        return (self.y,)
+
+    def for_response(self, y: Array) -> Self:
+        return self._replace(y=y)
+
+
+class Moments(NamedTuple):
+    """The least-squares loss ``theta' gram theta / 2 - linear' theta``. Moments of disjoint rows add."""
+
+    gram: Array  # (m, m)
+    linear: Array  # (m,)
+    terms: Array
+
+    def at(self, theta: Array) -> Point:
+        gradient = self.gram @ theta - self.linear
+        return Point(theta @ (gradient - self.linear) / 2, gradient, self.terms, jnp.ones_like(self.terms))
+
+    def hessian(self, theta: Array) -> Array:
+        return self.gram
+
+    def diagonal(self, theta: Array) -> Array:
+        return jnp.diagonal(self.gram)
+
+    def take(self, index: Array) -> Self:
+        return self._replace(gram=self.gram[index][:, index], linear=self.linear[..., index])
+
+    def condensed(self) -> Self:
+        return self
+
+    @property
+    def responses(self) -> tuple[Array, ...]:
+        return self.linear, self.terms
+
+    def for_response(self, linear: Array, terms: Array) -> Self:
+        return self._replace(linear=linear, terms=terms)
+
+
+Loss = Rows | Moments
+
+
+def gram(columns: Array, weights: Array) -> Array:
+    """The weighted products (m, m) of ``columns`` (m, n)."""
+    return (columns * weights) @ columns.T
+
+
+def _own(curvatures: Array) -> Array:
+    """The size of each linear predictor's curvature in itself."""
+    return jnp.abs(curvatures if curvatures.ndim == 1 else jnp.diagonal(curvatures).T)

@@ -1,0 +1,125 @@
+"""Damped proximal Newton steps down a grid of lams, with the Hessian's factors carried from each lam to the next.
+
+The gradient is always exact, and the Hessian only a model. So the same loop refines away a tableau's drift, follows the
+elastic net's changing diagonal and fits a GLM on a stale Hessian: it refactors whenever progress slows. A step that
+does not lower the objective is retried with more damping (Levenberg-Marquardt), which also serves a likelihood that is
+not concave.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+
+from jaxshrink.solvers.certificate import Settings, Solution, descends, verdict, violations, with_prior, yardstick
+from jaxshrink.solvers.factored import FEW_PARAMETERS, Factored
+from jaxshrink.solvers.losses import Loss, Point, Rows
+from jaxshrink.solvers.matrix_free import MatrixFree
+from jaxshrink.solvers.penalty import Penalty
+
+TEAM = "team"  # the vmap axis of fits that step together
+SLOW = 0.2  # a step that leaves more than this share of the violation calls for a new Hessian
+
+Model = Factored | MatrixFree
+
+
+class _State(NamedTuple):
+    theta: Array
+    point: Point  # of the loss
+    model: Model
+    caution: Array  # multiplies the least damping
+    stale: Array
+    kkt: Array
+    converged: Array
+    exists: Array
+    iteration: Array
+
+
+def walk(
+    loss: Loss,
+    penalty: Penalty,
+    lams: Array,
+    start: Array,
+    settings: Settings,
+    method: type[Model] = Factored,
+    leader: int | None = None,
+) -> Solution:
+    """Solve at each of ``lams`` (L,) in turn, from ``start``. A fit that fails does not pass on its state.
+
+    With a ``leader``, the call is one of many under ``vmap`` on the axis `TEAM`. They step together, so that their
+    gradients are one matrix product, and all borrow the Hessian of the member with that index. A member that fails
+    drops out for the rest of its grid.
+    """
+    tol, eps = settings.tol, jnp.finfo(start.dtype).eps
+    is_glm = isinstance(loss, Rows) and not loss.likelihood.least_squares
+    always_refactor = method is MatrixFree or (is_glm and start.size <= FEW_PARAMETERS and leader is None)
+
+    def anyone(value: Array) -> Array:
+        return value if leader is None else lax.all_gather(value, TEAM).max()
+
+    def refactor(state: _State, lam: Array) -> Model:
+        if leader is None or not isinstance(loss, Rows):
+            return method.at(loss, penalty, state.theta, lam, state.caution)
+        own = loss.weights, penalty, state.theta, lam
+        weights, its_penalty, theta, lam = jax.tree.map(lambda part: lax.all_gather(part, TEAM)[leader], own)
+        return method.at(loss._replace(weights=weights), its_penalty, theta, lam, anyone(state.caution))
+
+    def propose(model: Model, *problem: Any) -> tuple[Model, Array]:
+        if leader is None or settings.side_by_side:
+            return model.minimize(loss, *problem)
+        # Under vmap every member would pivot for as long as the slowest.
+        return sequential_vmap(lambda model, *problem: model.minimize(None, *problem))(model, *problem)
+
+    def step(state: _State, lam: Array) -> _State:
+        fresh = always_refactor or anyone(state.stale & state.exists)
+        model = refactor(state, lam) if always_refactor else lax.cond(fresh, refactor, lambda s, _: s.model, state, lam)
+        theta, old = state.theta, with_prior(state.point, penalty, state.theta, lam)
+        slack = tol / 8 * yardstick(old, penalty, theta, lam, tol)
+        model, trial = propose(model, penalty, theta, old.gradient, lam, slack)
+
+        point = loss.at(trial)
+        new = with_prior(point, penalty, trial, lam)
+        kkt = violations(new, penalty, trial, lam, tol).max()
+        change = jnp.sum((old.gradient + new.gradient) * (trial - theta)) / 2 + penalty.rough_change(theta, trial, lam)
+        accepted = descends(old, new, theta, jnp.where(kkt <= tol, 0, change))
+
+        stationary = accepted & (kkt <= tol)
+        # A lone intercept is left out: the columns that are collinear with it are the ones to blame.
+        unheld = penalty.unpenalized(lam) | (penalty.curved is not None)
+        unheld &= (jnp.arange(theta.shape[-1]) > 0) | penalty.centred
+        loose = model.undetermined(loss, penalty, trial, lam, stationary & unheld)
+        converged = stationary & ~loose
+        exists = state.exists & ~(loose & (state.caution <= 100))
+        if is_glm or not penalty.is_diagonal:
+            # Where no estimate exists the gradient vanishes but the step does not, or all rows come to fit exactly.
+            stride = jnp.abs(model.next_step(penalty.steepest(trial, new.gradient, lam)))
+            small = jnp.clip(10 * tol, 10 * jnp.sqrt(eps), 0.01) * (1 + jnp.abs(trial).max())
+            converged &= jnp.all((stride <= small) | (penalty.slopes(lam) > 0)) & (state.caution <= 1e4)
+            exists &= ~accepted | (point.terms + point.curvature > eps**1.5 * origin.curvature)
+
+        before = violations(old, penalty, theta, lam, tol).max()
+        if len(lams) == 1:  # one more step costs a lone fit little, and about doubles its correct digits
+            converged &= (kkt <= tol**2) | (before <= tol) | (state.iteration + 1 >= settings.max_iter)
+        caution = jnp.where(accepted, jnp.maximum(state.caution / 10, 1), state.caution * jnp.where(fresh, 100, 1))
+        stale = ~accepted | (state.caution > 1) | (~converged & ~(kkt < SLOW * before))
+        theta, point, kkt = _select(accepted, (trial, point, kkt), (theta, state.point, before))
+        return _State(theta, point, model, caution, stale, kkt, converged, exists, state.iteration + 1)
+
+    def solve(previous: _State, lam: Array) -> tuple[_State, Solution]:
+        def unfinished(state: _State) -> Array:
+            return anyone(~state.converged & state.exists & (state.iteration < settings.max_iter))
+
+        end = lax.while_loop(unfinished, lambda state: step(state, lam), previous)
+        ok = end.converged & end.exists
+        theta, point, caution = _select(ok, (end.theta, end.point, end.caution), (previous.theta, previous.point, 1))
+        carried = _State(theta, point, end.model, caution, end.stale | ~ok, one, ~yes, ok | (leader is None), zero)
+        return carried, Solution(end.theta, verdict(end.converged, end.exists), end.kkt)
+
+    origin, one, zero, yes = loss.at(start), jnp.ones((), start.dtype), jnp.int32(0), jnp.array(True)
+    return lax.scan(solve, _State(start, origin, method.blank(start), one, yes, one, ~yes, yes, zero), lams)[1]
+
+
+def _select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

@@ -1,0 +1,155 @@
+"""The kernel: minimise a quadratic plus an L1 norm within limits, exactly, by pivoting on a swept matrix.
+
+Swept on the set A, with I the rest, a symmetric H becomes
+
+    [ -inv(H_AA)        inv(H_AA) H_AI              ]
+    [ H_IA inv(H_AA)    H_II - H_IA inv(H_AA) H_AI  ]
+
+so one product gives both the minimiser over A and the gradient on I. Changing A by a block is one low-rank update.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxshrink.solvers.penalty import smallest_subgradient
+
+BLOCK = 16  # parameters that may enter or leave in one round
+PATIENCE = 3  # rounds of block exchanges allowed without a new low in the count of violations
+
+
+class Tableau(NamedTuple):
+    """A damped Hessian, scaled to a unit diagonal and swept on some of its M parameters."""
+
+    matrix: Array  # (M, M)
+    swept: Array  # (M,)
+    scale: Array  # (M,), the roots of the Hessian's diagonal
+    damping: Array  # (M,), added to the unit diagonal so that no pivot is 0
+
+    def newton_step(self, gradient: Array) -> Array:
+        """``-inv(H) @ gradient`` on the swept parameters, and 0 on the rest."""
+        return jnp.where(self.swept, self.matrix @ jnp.where(self.swept, gradient / self.scale, 0) / self.scale, 0)
+
+    def undetermined(self) -> Array:
+        """Which swept parameters are held by the damping and not by the Hessian."""
+        return self.swept & (-jnp.diagonal(self.matrix) * self.damping > 0.01)
+
+
+def unswept(hessian: Array, damping: Array) -> Tableau:
+    """The tableau of ``hessian`` (M, M) with nothing swept."""
+    diagonal = jnp.abs(jnp.diagonal(hessian))
+    scale = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
+    return Tableau(hessian / scale / scale[:, None] + jnp.diag(damping), jnp.zeros(len(scale), bool), scale, damping)
+
+
+def swept_on(tableau: Tableau, chosen: Array) -> Tableau:
+    """Sweep an `unswept` tableau on all ``chosen`` (M,) at once. It holds NaN unless they are positive definite."""
+    identity = jnp.eye(len(chosen), dtype=tableau.matrix.dtype)
+    root = lax.linalg.cholesky(jnp.where(chosen & chosen[:, None], tableau.matrix, identity), symmetrize_input=False)
+    rows = solve_triangular(
+        root, jnp.where(chosen[:, None], jnp.where(chosen, -identity, tableau.matrix), 0), lower=True
+    )
+    untouched = jnp.where(chosen | chosen[:, None], 0, tableau.matrix)
+    return tableau._replace(matrix=untouched - rows.T @ rows, swept=chosen)
+
+
+def _invert_pivots(block: Array, direction: Array) -> tuple[Array, Array, Array]:
+    """Invert ``block`` (B, B) on the entries with a ``direction``, less those that would enter on a tiny pivot.
+
+    The first entry is always taken, so that every round makes progress. Returns the inverse, the directions taken, and
+    whether any pivot was tiny.
+    """
+    smallest = jnp.finfo(block.dtype).eps ** 0.4
+    index = jnp.arange(len(direction))
+
+    def eliminate(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        block, pivots = state
+        row, here = block[k], index == k
+        taken = (direction[k] < 0) | ((direction[k] > 0) & ((row[k] > smallest) | (k == 0)))
+        edge = jnp.where(here, -1, row)
+        updated = jnp.where(here | here[:, None], 0, block) - edge * edge[:, None] / row[k]
+        return jnp.where(taken, updated, block), jnp.where(here, row[k], pivots)
+
+    block, pivots = lax.fori_loop(0, len(direction), eliminate, (block, jnp.zeros_like(direction)))
+    tiny = (direction > 0) & ~(pivots > smallest)
+    direction = jnp.where(tiny & (index > 0), 0, direction)
+    return -block * jnp.abs(direction * direction[:, None]), direction, tiny.any()
+
+
+def _exchange(matrix: Array, chosen: Array, direction: Array) -> tuple[Array, Array, Array]:
+    """Sweep the ``chosen`` (B,) in (+1), out (-1) or not at all (0). Also returns what `_invert_pivots` found."""
+    rows = matrix[chosen]
+    inverse, direction, singular = _invert_pivots(rows[:, chosen], direction)
+    rows -= direction[:, None] * (chosen[:, None] == jnp.arange(len(matrix)))
+    matrix = (matrix - rows.T @ (inverse @ rows)).at[chosen, chosen].add(-2 * direction, unique_indices=True)
+    return matrix, direction, singular
+
+
+class _Round(NamedTuple):
+    matrix: Array
+    swept: Array
+    positive: Array  # on which side of its kink each swept parameter is
+    point: Array  # feasible throughout; what is not swept stays where this puts it
+    target: Array  # the minimiser over the swept parameters, feasible or not
+    inside: Array  # the target, clipped to those sides and the limits
+    push: Array  # the subgradient at the target, where it calls for a parameter to enter
+    fewest: Array
+    patience: Array
+    rounds: Array
+
+
+def minimize_model(
+    tableau: Tableau, start: Array, gradient: Array, l1: Array, lower: Array, upper: Array, slack: Array
+) -> tuple[Tableau, Array]:
+    """Minimise ``gradient'd + d'Hd / 2 + sum(l1 * abs(start + d))`` within limits; all vectors are (M,).
+
+    Rounds exchange all violators, a block at a time. That is fast but can cycle, so when it stalls or meets a singular
+    pivot they turn to the primal active-set rule, which only lowers the objective and so must end. Violations under
+    ``slack`` are left. Returns the tableau swept on the new active set, and ``start + d``.
+    """
+    scale, size = tableau.scale, len(start)
+
+    def inspect(matrix: Array, swept: Array, positive: Array, point: Array) -> tuple[Array, Array, Array]:
+        product = matrix @ jnp.where(swept, (gradient + jnp.where(positive, l1, -l1)) / scale, (start - point) * scale)
+        target = jnp.where(swept, start + product / scale, point)
+        on_side = jnp.where((l1 > 0) & (positive != (target > 0)), 0, target)
+        push = smallest_subgradient(point, gradient - product * scale, l1, lower, upper)
+        return target, jnp.clip(on_side, lower, upper), jnp.where(~swept & (jnp.abs(push) > slack), push, 0)
+
+    def outside(state: _Round) -> Array:
+        return state.swept & (jnp.abs(state.target - state.inside) > 0)
+
+    def unfinished(state: _Round) -> Array:
+        return jnp.any(outside(state) | (state.push != 0)) & (state.rounds < 2 * size + 50)
+
+    def exchange(state: _Round) -> _Round:
+        matrix, swept, positive, point, target, inside, push = state[:7]
+        leaving = outside(state)
+        count = jnp.sum(leaving | (push != 0), dtype=jnp.int32)
+        patience = jnp.where((count < state.fewest) & (state.patience > 0), PATIENCE, state.patience - 1)
+
+        # The careful rule: go towards the target until a parameter meets its edge, and enter only on arrival.
+        careful = patience <= 0
+        reach = jnp.where(leaving, (inside - point) / (target - point), 1)
+        first = reach.min()
+        push = jnp.where(careful & leaving.any(), 0, push)
+        leaving &= ~careful | (reach <= first)
+        advanced = jnp.clip(point + first * (target - point), jnp.minimum(point, inside), jnp.maximum(point, inside))
+        point = jnp.where(leaving, inside, jnp.where(careful, advanced, point))
+
+        gain = jnp.abs(push) / scale
+        urgency = jnp.where(leaving, 2, jnp.where(push != 0, gain / gain.max(), -1))
+        urgency, chosen = lax.top_k(urgency.astype(jnp.float32), min(BLOCK, size))
+        direction = jnp.where(urgency < 0, 0, jnp.where(urgency > 1, -1, 1)).astype(matrix.dtype)
+        matrix, direction, singular = _exchange(matrix, chosen, direction)
+        positive = jnp.where(swept, positive, jnp.where(point == 0, push < 0, point > 0))
+        swept ^= jnp.any((chosen[:, None] == jnp.arange(size)) & (direction[:, None] != 0), axis=0)
+        progress = jnp.minimum(count, state.fewest), jnp.where(singular, 0, patience), state.rounds + 1
+        return _Round(matrix, swept, positive, point, *inspect(matrix, swept, positive, point), *progress)
+
+    position = tableau.matrix, tableau.swept, jnp.where(start == 0, gradient < 0, start > 0), start
+    counts = jnp.int32(size + 1), jnp.int32(PATIENCE), jnp.int32(0)
+    end = lax.while_loop(unfinished, exchange, _Round(*position, *inspect(*position), *counts))
+    return tableau._replace(matrix=end.matrix, swept=end.swept), jnp.where(outside(end).any(), end.point, end.target)

@@ -1,0 +1,203 @@
+"""The one place that picks a solver from a problem's structure."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxshrink.errors import Status
+from jaxshrink.solvers import bases, direct, working_sets
+from jaxshrink.solvers.batching import each, is_traced
+from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict
+from jaxshrink.solvers.factored import Factored
+from jaxshrink.solvers.losses import Loss, Rows
+from jaxshrink.solvers.matrix_free import MatrixFree
+from jaxshrink.solvers.newton import TEAM, Model, walk
+from jaxshrink.solvers.penalty import Penalty
+from jaxshrink.solvers.task import Lane, Task
+
+DENSE = 4096  # the most parameters whose Hessian is formed when there is another way
+BATCH_ENTRIES = 2**27  # the most matrix entries that fits side by side may hold
+TEAM_SIZE = 33  # a CPU multiplies a tall matrix by this many vectors almost as fast as by a few
+TEAM_ITERATIONS = 25  # a member that needs more is better off with a Hessian of its own
+
+
+def solve(task: Task, lams: Array, settings: Settings) -> Solution:
+    """The fits (F, R, L, ...) of a task at descending ``lams`` (L,).
+
+    | structure                                  | solver                                                  |
+    |--------------------------------------------|---------------------------------------------------------|
+    | L1 penalty, many columns                   | `working_sets`, with Newton's method on each            |
+    | ridge, many more columns than rows         | one of those below, in the `row_space`                  |
+    | least squares, quadratic penalty           | `direct`                                                |
+    | GLM, no prior                              | Newton's method, on `orthonormal` columns               |
+    | GLM, many rows, several fits               | Newton's method, as a team that shares one Hessian      |
+    | group norms, or over `DENSE` parameters    | Newton's method, `MatrixFree`                           |
+    | anything else                              | Newton's method, `Factored`; on moments if least squares |
+    """
+    rows, lanes = task.rows, task.lanes
+    penalty, (m, n) = outline(lanes.penalty), rows.columns.shape
+    classes, visible = int(np.prod(rows.likelihood.eta_shape)), not is_traced(task, lams, settings)
+
+    if has_sparse_solution(penalty) and not settings.cautious:
+        if not visible and (size := working_set_size(rows, penalty, settings)) < m:
+            return _on_fixed_sets(task, lams, replace(settings, max_active=size))
+        if visible and (m > max(n, 2 * working_sets.SMALLEST) or m * classes > DENSE // 4):
+            return _on_growing_sets(task, lams, settings, min(m, DENSE // classes))
+    if is_wide_ridge(rows, penalty) and not settings.cautious:
+        settings = replace(settings, max_active=columns_apart(rows, lanes.penalty))
+        return each(_in_row_space, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
+    if rows.likelihood.least_squares:
+        if task.blocks is not None and m <= DENSE:
+            lanes = _with_moments(task)
+    elif visible and len(lams) > 1 and n * m > 5e5 and n > 20 * m and not settings.cautious:
+        if _method(penalty, m * classes) is Factored and not _is_flat(penalty):
+            return _as_team(rows, lanes, lams, settings)
+    return each(_on_lane, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
+
+
+def outline(penalties: Penalty) -> Penalty:
+    """The shapes of one lane's penalty, which are all that the choice of a solver may depend on."""
+    return jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape[1:], part.dtype), penalties)
+
+
+def has_sparse_solution(penalty: Penalty) -> bool:
+    return penalty.l1 is not None and penalty.groups is None and penalty.is_diagonal
+
+
+def is_wide_ridge(rows: Rows, penalty: Penalty) -> bool:
+    m, n = rows.columns.shape
+    return penalty.is_quadratic and penalty.is_diagonal and not _is_flat(penalty) and m > 2 * n + 1
+
+
+def working_set_size(rows: Rows, penalty: Penalty, settings: Settings) -> int:
+    """The most columns that can be active under a transformation. A lasso needs no more than there are rows."""
+    m, n = rows.columns.shape
+    usual = max(2 * n, 128) if penalty.precision is None else max(4 * n, 1024)
+    return min(m, min(usual, DENSE // 2) if settings.max_active is None else settings.max_active + 2)
+
+
+def columns_apart(rows: Rows, penalty: Penalty) -> int:
+    """How many columns of a wide ridge problem stay out of the row space: the intercept, and the (nearly) free."""
+    n = rows.columns.shape[1]
+    if is_traced(penalty):
+        return 1 if penalty.uniform else n + 1
+    precision = np.where(np.asarray(penalty.lower) == np.asarray(penalty.upper), np.inf, penalty.precision)[..., 1:]
+    typical = np.median(precision[precision < np.inf]) if np.any(precision < np.inf) else 0
+    return 1 + min(int(np.sum(precision <= 1e-4 * typical, axis=-1).max()), n)
+
+
+def _is_flat(penalty: Penalty) -> bool:
+    return penalty.is_quadratic and penalty.precision is None
+
+
+def _method(penalty: Penalty, size: int) -> type[Model]:
+    return MatrixFree if penalty.groups is not None or (size > DENSE and not _is_flat(penalty)) else Factored
+
+
+@jax.jit
+def _with_moments(task: Task) -> Lane:
+    def moments(weights: Array, columns: Array, y: Array) -> Loss:
+        return task.rows._replace(columns=columns, y=y, weights=weights).moments()
+
+    assert task.blocks is not None
+    rows = task.rows
+    return task.lanes._replace(moments=task.blocks.training_means(moments, rows.weights, rows.columns, rows.y))
+
+
+def _on_lane(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: Settings) -> Solution:
+    """The fits (R, L, ...) of one lane, on all of its columns."""
+    rows, penalty, m = rows._replace(weights=lane.weights), lane.penalty, len(resolution)
+    loss: Loss = rows if lane.moments is None else lane.moments
+    if rows.likelihood.least_squares and penalty.is_quadratic and (m <= DENSE or _is_flat(penalty)):
+        return direct.solve(loss, penalty, lams, resolution, settings)
+    if not _is_flat(penalty):
+        return _by_newton(loss.condensed() if m <= DENSE else loss, penalty, lams, lane.start, settings)
+    basis = bases.orthonormal(rows, penalty, resolution)
+    settings = replace(settings, max_iter=jnp.where(basis.exists, settings.max_iter, 0))
+    solution = _by_newton(basis.rows, penalty, lams, basis.to_new(lane.start), settings)
+    status = jnp.where(basis.exists, solution.status, int(Status.NO_SOLUTION))
+    return Solution(basis.to_old(solution.theta), status, solution.kkt)
+
+
+def _by_newton(loss: Loss, penalty: Penalty, lams: Array, starts: Array, settings: Settings) -> Solution:
+    """The fits (R, L, ...) of each response. Side by side, the grid is cut into as many strands as memory allows."""
+    size = starts[0].size
+    method = _method(penalty, size)
+    footprint = size * max(size, loss.responses[0].shape[-1]) * len(starts)
+    strands = min(len(lams), max(1, BATCH_ENTRIES // 16 // footprint)) if settings.side_by_side else 1
+
+    def solve_response(own: tuple[tuple[Array, ...], Array]) -> Solution:
+        down = partial(walk, loss.for_response(*own[0]), penalty, start=own[1], settings=settings, method=method)
+        return down(lams) if strands == 1 else _braided(jax.vmap(down)(_strands(lams, strands)), len(lams))
+
+    if len(starts) == 1:
+        return jax.tree.map(lambda x: x[None], solve_response(jax.tree.map(lambda x: x[0], (loss.responses, starts))))
+    return lax.map(solve_response, (loss.responses, starts), batch_size=len(starts) if settings.side_by_side else None)
+
+
+def _strands(lams: Array, count: int) -> Array:
+    """Deal ``lams`` (L,) out to ``count`` rows, so that all rows are at neighbouring lams at each step."""
+    return jnp.pad(lams, (0, -len(lams) % count), mode="edge").reshape(-1, count).T
+
+
+def _braided(solution: Solution, length: int) -> Solution:
+    """Undo `_strands`."""
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:])[:length], solution)
+
+
+@jax.jit
+def _as_team(rows: Rows, lanes: Lane, lams: Array, settings: Settings) -> Solution:
+    count = len(lanes.weights)
+    strands = max(1, min(TEAM_SIZE // count, len(lams) // 30))  # a strand's steps must stay short
+    settings = replace(settings, max_iter=jnp.minimum(settings.max_iter, TEAM_ITERATIONS))
+
+    def member(lane: Lane, lams: Array) -> Solution:
+        own = rows._replace(y=rows.y[0], weights=lane.weights)
+        return walk(own, lane.penalty, lams, lane.start[0], settings, leader=strands // 2)
+
+    members = jax.tree.map(lambda x: jnp.repeat(x, strands, axis=0), lanes)
+    solution = jax.vmap(member, axis_name=TEAM)(members, jnp.tile(_strands(lams, strands), (count, 1)))
+    solution = jax.tree.map(lambda x: x.reshape(count, strands, *x.shape[1:]), solution)
+    return jax.tree.map(lambda x: x[:, None], jax.vmap(partial(_braided, length=len(lams)))(solution))
+
+
+def _in_row_space(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: Settings) -> Solution:
+    assert settings.max_active is not None
+    rows = rows._replace(weights=lane.weights)
+    basis = bases.row_space(rows, lane.penalty, resolution, settings.max_active)
+    reduced = Lane(lane.weights, basis.penalty, basis.to_new(lane.start))
+    # The certificate that counts is on the original columns, so leave it some room.
+    inner = _on_lane(reduced, basis.rows, basis.resolution, lams, replace(settings, tol=settings.tol / 16))
+    theta = basis.to_old(inner.theta)
+
+    def check(y: Array, theta: Array, lam: Array) -> Array:
+        return certify(rows.for_response(y).at(theta), lane.penalty, theta, lam, settings.tol)
+
+    kkt = jax.vmap(jax.vmap(check, (None, 0, 0)), (0, 0, None))(rows.y, theta, lams)
+    status = jnp.where(inner.status == Status.OK, verdict(kkt <= settings.tol), inner.status)
+    return Solution(theta, status, kkt, inner.df)
+
+
+@jax.jit
+def _response(task: Task, index: Array) -> tuple[Rows, Lane]:
+    return task.rows.for_response(task.rows.y[index]), task.lanes._replace(start=task.lanes.start[:, index])
+
+
+@jax.jit
+def _stack_responses(solutions: list[Solution]) -> Solution:
+    return jax.tree.map(lambda *parts: jnp.stack(parts, axis=1), *solutions)
+
+
+def _on_growing_sets(task: Task, lams: Array, settings: Settings, largest: int) -> Solution:
+    responses = (_response(task, index) for index in range(len(task.rows.y)))
+    return _stack_responses([working_sets.solve_growing(*own, lams, settings, largest) for own in responses])
+
+
+def _on_fixed_sets(task: Task, lams: Array, settings: Settings) -> Solution:
+    indices = jnp.arange(len(task.rows.y))
+    solution = lax.map(lambda index: working_sets.solve_fixed(*_response(task, index), lams, settings), indices)
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), solution)

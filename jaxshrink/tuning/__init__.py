@@ -1,0 +1,1 @@
+"""Choosing lam, and a prior's other settings, by held-out loss."""

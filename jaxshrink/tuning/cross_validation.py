@@ -1,0 +1,279 @@
+"""K-fold cross-validation along a grid of lams."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxshrink import printing
+from jaxshrink.errors import ConvergenceError, InputError, NoSolutionError, Status
+from jaxshrink.fitting import engine, grids
+from jaxshrink.fitting.engine import Estimates, FoldEstimates
+from jaxshrink.fitting.failures import mended, solve_or_raise
+from jaxshrink.fitting.results import Fit, Path, field_shapes, is_plain, linear_predictor, responses_last
+from jaxshrink.fitting.verbs import GAUSSIAN, estimate, joined, response_chunks
+from jaxshrink.inputs.call import MAX_ITER, Call, posed
+from jaxshrink.inputs.problem import Problem
+from jaxshrink.objectives import Likelihood, Prior
+from jaxshrink.pytrees import PyTree, static
+from jaxshrink.solvers.batching import each
+from jaxshrink.solvers.certificate import Settings
+from jaxshrink.solvers.implicit import spoil
+from jaxshrink.tuning import curves, scores
+from jaxshrink.tuning.folds import Folds, read_folds
+
+MOST_SHARING = 32  # more folds than this are fitted one by one, which takes no more memory than one
+SHARED_ENTRIES = 2**28  # and so are folds whose Gram matrices would have more entries
+ALWAYS_KEPT = 2**20  # coefficients are stored up to this many, or the size of the data; more are refitted when read
+
+
+class CrossValidation(PyTree):
+    """A held-out loss at each lam. K Gaussian responses each have their own curve and choices, on a last axis.
+
+    Attributes:
+        lams: (L,).
+        mean: (L,), the weighted mean of the held-out loss.
+        se: (L,), its standard error: the weighted sd of the folds' means over ``sqrt(folds - 1)``.
+        status: (L,), the worst `Status` among the fits at each lam.
+        index_min: Where ``mean`` is least; among ties, at the largest lam.
+        index_1se: The largest lam whose ``mean`` is within one ``se`` of that least.
+        best: The `Fit` on all rows at ``index_min``.
+        best_1se: The same at ``index_1se``.
+        folds: (n,), each row's fold, numbered from 0 in the sorted order of any labels given.
+    """
+
+    lams: Any
+    mean: Any
+    se: Any
+    status: Any
+    index_min: Any
+    index_1se: Any
+    best: Fit
+    best_1se: Fit
+    folds: Any
+    stored_path: Path | None
+    stored_folds: tuple[Any, Any] | None
+    source: Call | None  # a copy of the data, where that is smaller than what is not stored
+    loss: str = static()
+
+    @cached_property
+    def path(self) -> Path:
+        """The fits on all rows."""
+        if self.stored_path is not None:
+            return self.stored_path
+        assert self.source is not None
+        with self.source.backend.computing():
+            return self.source.backend.deliver(Path.of(estimate(self.source, np.asarray(self.lams)), self.source))
+
+    @property
+    def fold_coef(self) -> Any:
+        """(folds, L, p) or (folds, L, p, K), the coefficients fitted without each fold."""
+        return self._fold_fits[0]
+
+    @property
+    def fold_intercept(self) -> Any:
+        """(folds, L) or (folds, L, K)."""
+        return self._fold_fits[1]
+
+    @cached_property
+    def _fold_fits(self) -> tuple[Any, Any]:
+        if self.stored_folds is not None:
+            return self.stored_folds
+        assert self.source is not None
+        call, index = self.source, np.asarray(self.folds)
+        with call.backend.computing():
+            folds = Folds(index, list(range(index.max() + 1)))
+            parts = [by_fold for _, _, by_fold in _visible_fits(call, np.asarray(self.lams), folds)]
+            return call.backend.deliver(_laid_out(parts, call.problem))
+
+    def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
+        """The predictions of `best`."""
+        return self.best.predict(X, offset, kind)
+
+    def __repr__(self) -> str:
+        if not is_plain(self.index_min, self.best.schema.n_responses > 1):
+            return field_shapes(self)
+        heading = f"CrossValidation: {self.best.title}, {np.max(self.folds) + 1} folds, {len(self.lams)} lams"
+        choices = {"best": (self.index_min, self.best), "best_1se": (self.index_1se, self.best_1se)}
+        table = printing.table(curves.describe(choices, self.lams, {self.loss: self.mean, "se": self.se}))
+        return "\n".join([heading, table, *curves.edge_note(self.lams, self.index_min)])
+
+
+def cross_validate(
+    X: Any,
+    y: Any,
+    likelihood: Likelihood = GAUSSIAN,
+    prior: Prior | None = None,
+    *,
+    lams: Any = None,
+    folds: Any = 10,
+    loss: scores.Loss = "deviance",
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    lower: Any = None,
+    upper: Any = None,
+    seed: int = 0,
+    tol: float | None = None,
+    max_iter: int = MAX_ITER,
+    max_active: int | None = None,
+    batching: str = "auto",
+) -> CrossValidation:
+    """Choose ``lam`` by held-out loss. The other arguments are those of `fit` and `path`.
+
+    A fold's fit is `fit` on its training rows, with ``lam`` times their share of the weight, and with a default scale
+    worked out from those rows alone.
+
+    Args:
+        folds: A count, for shuffled folds that are stratified by class; or (n,), a label for each row.
+        loss: ``"deviance"``, ``"mse"``, ``"mae"``, ``"misclassification"``, ``"auc"`` (one minus it, in each fold), or
+            a function ``loss(y, prediction)`` of one fold's responses and predicted means that returns each row's loss.
+            Classes reach it as their numbers in sorted order.
+        seed: For the shuffle.
+    """
+    shared = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
+    solving: Any = {"tol": tol, "max_iter": max_iter, "max_active": max_active, "batching": batching}
+    with posed(X, y, likelihood, prior, **shared, **solving, others=lams) as call:
+        lams, dealt = call.lams(lams), read_folds(folds, call.problem, seed)
+        scores.check(loss, call.problem, dealt)
+        return call.backend.deliver((_traced if call.backend.traced else _visible)(call, lams, dealt, loss))
+
+
+def _visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossValidation:
+    problem = call.problem
+    held_out = [np.flatnonzero(folds.index == fold) for fold in range(len(folds.labels))]
+    fold_weights = np.bincount(folds.index, problem.weights).astype(call.backend.dtype)
+    length = grids.LENGTH if lams is None else len(lams)
+    path_size = length * problem.X.shape[1] * problem.n_responses * math.prod(problem.likelihood.eta_shape)
+    room = max(ALWAYS_KEPT, problem.X.size + problem.y.size)
+    keeps_path, keeps_folds = path_size <= room, path_size * len(held_out) <= room
+
+    summaries, wholes, by_folds = [], [], []
+    for part, whole, by_fold in _visible_fits(call, lams, folds):
+        fits = zip(held_out, by_fold.coef, by_fold.intercept, strict=True)
+        losses = np.stack([held_out_loss(loss, part, rows, 1, coef, intercept) for rows, coef, intercept in fits])
+        if np.isnan(losses).any():
+            raise InputError("loss gave NaN on held-out rows. Check that it is defined for every prediction.")
+        summaries.append(_summary(whole, losses, fold_weights))
+        wholes += [whole] * keeps_path
+        by_folds += [by_fold] * keeps_folds
+
+    *curve, best, best_1se = zip(*summaries, strict=True)
+    summary = *map(np.concatenate, curve), curves.joined_choices(best), curves.joined_choices(best_1se)
+    stored = (
+        Path.of(joined(wholes), call) if keeps_path else None,
+        _laid_out(by_folds, problem) if keeps_folds else None,
+    )
+    source = None if keeps_folds else jax.tree.map(np.array, replace(call, backend=call.backend._replace(device=None)))
+    return _result(call, whole.lams, summary, folds, loss, *stored, source)
+
+
+def _visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem, Estimates, FoldEstimates]]:
+    """For each group of responses: its problem, its fits on all rows, and its fits on each training set."""
+    settings, count = call.settings, len(folds.labels)
+    chunks = response_chunks(call.problem, count * (grids.LENGTH if lams is None else len(lams)))
+    if len(chunks) > 1 and lams is None:
+        lams = engine.default_lams(call.problem, settings)
+    for problem in map(call.problem.of_responses, chunks):
+        if count <= MOST_SHARING and count * min(problem.X.shape) ** 2 <= SHARED_ENTRIES:
+            whole, by_fold = engine.solve_visible(problem, lams, settings, folds=folds.index)
+            whole = mended(whole, problem, settings, call.schema)
+        else:
+            whole = solve_or_raise(problem, lams, settings, call.schema)
+            shapes = (np.empty((count, *field.shape), field.dtype) for field in (whole.coef, whole.intercept))
+            by_fold = FoldEstimates(*shapes, status=np.full(count, Status.NOT_CONVERGED))  # type: ignore[misc]
+
+        if len(unfinished := np.flatnonzero(by_fold.status.reshape(count, -1).any(1))):
+            by_fold = by_fold._replace(coef=np.array(by_fold.coef), intercept=np.array(by_fold.intercept))
+        for fold in unfinished:
+            try:
+                alone = solve_or_raise(*_training(problem, whole.lams, folds.index != fold), settings, call.schema)
+            except (NoSolutionError, ConvergenceError) as error:
+                raise type(error)(f"With fold {folds.labels[fold]!r} held out: {error}") from None
+            by_fold.coef[fold], by_fold.intercept[fold] = alone.coef, alone.intercept
+        yield problem, whole, by_fold
+
+
+def _training(problem: Problem, lams: Any, kept: Any) -> tuple[Problem, Any]:
+    """The problem and the lams of the rows that are ``kept`` (n,)."""
+    weights = problem.weights * kept
+    return replace(problem, weights=weights), lams * (weights.sum() / problem.weights.sum())
+
+
+def held_out_loss(loss: scores.Loss, problem: Problem, rows: Any, real: Any, coef: Any, intercept: Any) -> Any:
+    """The mean loss (R, L) on ``rows``, of which those not ``real`` are padding, of fits laid out as in `Estimates`."""
+    X, y, weights, offset = problem.X[rows], problem.y[rows], problem.weights[rows] * real, problem.offset[rows]
+    eta = linear_predictor(X, responses_last(coef, problem, True), responses_last(intercept, problem, False), offset)
+    if y.ndim == 1:
+        return scores.score(loss, problem.likelihood, eta[None], y[None], weights)
+    return scores.score(loss, problem.likelihood, eta.transpose(2, 0, 1), y.T, weights)
+
+
+def _traced(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossValidation:
+    problem, inputs = call.problem, (call.problem, lams)
+    whole = engine.solve_traced(problem, lams, call.settings)
+    by_fold, losses, fold_weights = traced_folds(problem, whole.lams, call.settings, *folds.held_out(), loss)
+    status = jnp.maximum(whole.status, by_fold.status.max(0))
+    mean, se, status, index_min, index_1se, *best = _summary(whole._replace(status=status), losses, fold_weights)
+    mean, se = (spoil(curve, status != Status.OK, inputs) for curve in (mean, se))
+    summary = mean, se, status, index_min, index_1se, *(engine.spoiled(choice, inputs) for choice in best)
+    by_fold = FoldEstimates(
+        *(spoil(field, by_fold.status != Status.OK, inputs) for field in by_fold[:2]), by_fold.status
+    )  # type: ignore[call-arg]
+    stored = Path.of(engine.spoiled(whole, inputs), call), _laid_out([by_fold], problem)
+    return _result(call, whole.lams, summary, folds, loss, *stored, None)
+
+
+@partial(jax.jit, static_argnums=5)
+def traced_folds(
+    problem: Problem, lams: jax.Array, settings: Settings, rows: jax.Array, real: jax.Array, loss: scores.Loss
+) -> tuple[FoldEstimates, jax.Array, jax.Array]:
+    """Differentiable fits on each training set, their held-out losses (F, R, L), and the folds' weights (F,).
+
+    ``rows`` and ``real`` are from `Folds.held_out`.
+    """
+    clean, sound = problem.sanitized()
+
+    def one_fold(fold: tuple[jax.Array, jax.Array]) -> tuple[FoldEstimates, jax.Array]:
+        kept = jnp.ones(len(clean.weights), bool).at[fold[0]].set(False)
+        fits = engine.solve_traced(*_training(clean, lams, kept), settings)
+        status = jnp.where(sound, fits.status, int(Status.BAD_INPUT))
+        return FoldEstimates(fits.coef, fits.intercept, status), held_out_loss(
+            loss, clean, *fold, fits.coef, fits.intercept
+        )
+
+    return *each(one_fold, (rows, real), side_by_side=settings.side_by_side), jnp.sum(
+        clean.weights[rows] * real, axis=1
+    )
+
+
+def _summary(whole: Estimates, losses: Any, fold_weights: Any) -> tuple[Any, ...]:
+    """``mean``, ``se`` and ``status`` (R, L), the two indices (R,), and the two chosen `Estimates`."""
+    mean, se = curves.pooled(losses, fold_weights)
+    indices = curves.choose(whole.lams, mean, se, whole.status == Status.OK)
+    return mean, se, whole.status, *indices, *(curves.chosen(whole, index) for index in indices)
+
+
+def _laid_out(parts: list[FoldEstimates], problem: Problem) -> tuple[Any, Any]:
+    """``fold_coef`` and ``fold_intercept``, from the fits of each group of responses."""
+    coef, intercept = (
+        parts[0][:2] if len(parts) == 1 else (np.concatenate(f, 1) for f in list(zip(*parts, strict=True))[:2])
+    )
+    xp = coef.__array_namespace__()
+    return tuple(  # type: ignore[return-value]
+        xp.stack([responses_last(own, problem, has_columns) for own in field])
+        for field, has_columns in ((coef, True), (intercept, False))
+    )
+
+
+def _result(call: Call, lams: Any, summary: Any, folds: Folds, loss: scores.Loss, *stored: Any) -> CrossValidation:
+    curve = (responses_last(field, call.problem, False) for field in summary[:5])
+    fits = (curves.as_fit(choice, call) for choice in summary[5:])
+    name = loss if isinstance(loss, str) else "loss"
+    name = {"auc": "1 - auc", "deviance": "mse" if call.problem.likelihood.least_squares else name}.get(name, name)
+    return CrossValidation(lams, *curve, *fits, folds.index, *stored, loss=name)  # type: ignore[misc]
