@@ -4,7 +4,7 @@ With visible values Python steers the compiled kernels and pads to shared shapes
 kernels run in one compiled function, and derivatives are attached to their answer.
 """
 
-from functools import partial
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,15 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxshrink.arrays import fetched, first, namespace, stacked
 from jaxshrink.errors import Status
 from jaxshrink.fitting import grids
 from jaxshrink.fitting.scaling import Coordinates, in_user_units, standardized
-from jaxshrink.inputs.problem import Problem, round_up
+from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import NON_NEGATIVE
 from jaxshrink.solvers import implicit, routes
 from jaxshrink.solvers.certificate import Settings, Solution
 from jaxshrink.solvers.influence import degrees_of_freedom
-from jaxshrink.solvers.task import Blocks, Task
+from jaxshrink.solvers.losses import Rows
+from jaxshrink.solvers.task import Task
+
+SHORT_SOLVES = 64  # parameters up to which a repeated lam costs next to nothing
 
 
 class Estimates(NamedTuple):
@@ -51,27 +55,27 @@ def solve_visible(
 
     The training sets share the work of reading the rows. One that this does not suit is marked as not converged.
     """
-    p = problem.X.shape[1]
-    padded, blocks = _arranged(problem, folds)
+    p, order, slices = problem.X.shape[1], None, ()
+    if folds is not None:
+        order, ends = np.argsort(folds, kind="stable"), np.cumsum(np.bincount(folds)).tolist()
+        slices = tuple(map(slice, [0, *ends], ends))
+    padded = problem.padded(order)
     if init is not None:
         init = np.pad(init[0], [(0, 0)] * (init[0].ndim - 1) + [(0, padded.X.shape[1] - p)]), init[1]
-    task, coordinates = standardized(padded, blocks, init)
-    lam_unit = np.asarray(coordinates.lam_unit)
+    task, coordinates = standardized(padded, slices, init)
+    padded = replace(padded, X=None)  # the standardised copy is enough from here on
     if lams is None:
-        lams = _visible_grid(padded, task, settings, p) * lam_unit
-    order = np.argsort(-lams, kind="stable")
-    descending = lams[order] / lam_unit
-    solution = routes.solve(task, descending, settings)
+        lams = _visible_grid(padded, task, settings, p) * coordinates.lam_unit
 
-    penalty, size, n_apart = routes.outline(task.lanes.penalty), len(task.resolution), 0
-    if solution.df is None and routes.has_sparse_solution(penalty) and penalty.precision is not None:
-        size = min(size, round_up(int(_most_active(solution.theta, task)), 64))
-    elif solution.df is None and routes.is_wide_ridge(task.rows, penalty):
-        n_apart = routes.columns_apart(task.rows, task.lanes.penalty)
-    fields = jax.device_get(_reported(padded, task, coordinates, solution, descending, size, n_apart))
-    unsort = slice(None) if np.all(np.diff(order) > 0) else np.argsort(order)
+    order = np.argsort(-lams, kind="stable")
+    descending = lams[order] / coordinates.lam_unit
+    if len(lams) > 1 and task.lanes.start[0].size <= SHORT_SOLVES:  # so that all short grids share compiled code
+        descending = np.pad(descending, (0, -len(lams) % grids.LENGTH), mode="edge")
+    solution = routes.solve(task, descending, settings)
+    fields = _reported(padded, task, coordinates, solution, descending, len(task.resolution))
+    unsort = slice(len(lams)) if np.all(np.diff(order) > 0) else np.argsort(order)
     coef, intercept, status, kkt, deviance, df = (field[:, :, unsort] for field in fields)
-    coef, sd = coef[..., :p], np.array(coordinates.scale_sd)[:p]
+    coef, sd = coef[..., :p], np.array(coordinates.sd[:p])
     whole = Estimates(lams, sd, *(np.array(field[0]) for field in (coef, intercept, status, kkt, deviance, df)))
     return whole, FoldEstimates(coef[1:], intercept[1:], status[1:])
 
@@ -79,69 +83,44 @@ def solve_visible(
 def default_lams(problem: Problem, settings: Settings) -> np.ndarray:
     """The grid that `solve_visible` would choose."""
     padded = problem.padded()
-    task, coordinates = standardized(padded, None, None)
-    return _visible_grid(padded, task, settings, problem.X.shape[1]) * np.asarray(coordinates.lam_unit)
-
-
-def _arranged(problem: Problem, folds: np.ndarray | None) -> tuple[Problem, Blocks | None]:
-    """The problem padded, with each fold's rows together."""
-    if folds is None:
-        return problem.padded(), None
-    order, counts = np.argsort(folds, kind="stable"), np.bincount(folds)
-    padded = problem.padded(order)
-    n = len(padded.weights)
-    even = -(-n // len(counts)) + 1
-    size = min(n, even if counts.max() <= even else round_up(int(counts.max()), 16))
-    labels = np.pad(folds[order], (0, n - len(folds)), constant_values=len(counts)).astype(np.int32)
-    return padded, Blocks(labels, (np.cumsum(counts) - counts).astype(np.int32), size)
+    task, coordinates = standardized(padded)
+    return _visible_grid(padded, task, settings, problem.X.shape[1]) * coordinates.lam_unit
 
 
 def _visible_grid(problem: Problem, task: Task, settings: Settings, n_columns: int) -> np.ndarray:
-    whole = _first_lane(task)
-    empty = np.asarray(whole.lanes.start)[0]
-    if task.lanes.penalty.l1 is not None and not grids.starts_empty(whole):
-        solution = jax.device_get(routes.solve(whole, np.full(1, grids.empty_lam(empty.dtype), empty.dtype), settings))
+    whole = task._replace(lanes=stacked([first(task.lanes)]), folds=())
+    empty = whole.lanes.start[0]
+    if whole.lanes.penalty.l1 is not None and not grids.starts_empty(whole):
+        solution = routes.solve(whole, grids.empty_lam(empty.dtype), settings)
         empty = solution.theta[0, :, 0] if np.all(solution.status == Status.OK) else empty
-    return np.asarray(grids.default_lams(whole, empty, problem.weights, n_columns))
-
-
-def _first_lane(task: Task) -> Task:
-    return task._replace(lanes=jax.tree.map(lambda x: np.asarray(x)[:1], task.lanes), blocks=None)
+    return grids.default_lams(whole, empty, problem.weights, n_columns)
 
 
 @jax.jit
-def _most_active(theta: Array, task: Task) -> Array:
-    used = (theta[0] != 0).reshape(*theta.shape[1:3], -1, theta.shape[-1]).any(2)
-    return jnp.sum(used | jax.tree.map(lambda x: x[0], task.lanes.penalty).unpenalized(1.0), axis=-1).max() + 1
+def _mean_deviances(rows: Rows, thetas: Array) -> Array:
+    def of_response(y: Array, etas: Array) -> Array:
+        return jax.vmap(rows.for_response(y).deviances)(etas).sum(-1)
+
+    return jax.vmap(of_response)(rows.y, rows.eta(thetas))
 
 
-@partial(jax.jit, static_argnums=(5, 6))
 def _reported(
-    problem: Problem, task: Task, coordinates: Coordinates, solution: Solution, lams: Array, size: int, n_apart: int
-) -> tuple[Array, ...]:
-    """The fields of `Estimates` from ``coef`` on, each with a leading axis of lanes: for the last two, just the first."""
-    penalty = jax.tree.map(lambda x: x[0], task.lanes.penalty)
-
-    def deviance(y: Array, thetas: Array) -> Array:
-        rows = task.rows.for_response(y)
-        return jax.vmap(lambda eta: rows.deviances(eta).sum())(rows.eta(thetas)) * problem.weights.sum()
-
-    def df(own: tuple[Array, Array]) -> Array:
-        return degrees_of_freedom(task.rows.for_response(own[0]), penalty, own[1], lams, size, n_apart)
-
-    thetas = solution.theta[0]
-    dfs = lax.map(df, (task.rows.y, thetas)) if solution.df is None else solution.df[0]
-    status = jnp.where(coordinates.shareable[:, None, None], solution.status, int(Status.NOT_CONVERGED))
-    estimates = in_user_units(solution.theta, problem, coordinates)
-    return *estimates, status, solution.kkt, jax.vmap(deviance)(task.rows.y, thetas)[None], dfs[None]
+    problem: Problem, task: Task, coordinates: Coordinates, solution: Solution, lams: Any, size: int
+) -> tuple[Any, ...]:
+    """The fields of `Estimates` from ``coef`` on, with a leading axis of lanes: for the last two, just the first."""
+    thetas, penalty = solution.theta[0], first(task.lanes.penalty)
+    deviance = fetched(_mean_deviances(task.rows, thetas)) * problem.weights.sum()
+    df = degrees_of_freedom(task.rows, penalty, thetas, lams, size) if solution.df is None else solution.df[0]
+    status = namespace(thetas).where(coordinates.shareable[:, None, None], solution.status, int(Status.NOT_CONVERGED))
+    return *in_user_units(solution.theta, problem, coordinates), status, solution.kkt, deviance[None], df[None]
 
 
 @jax.jit
 def solve_traced(problem: Problem, lams: Any, settings: Settings, init: Any = None) -> Estimates:
     """Differentiable fits on all rows. A failed one holds harmless numbers until `spoiled` is applied."""
     problem, sound = problem.sanitized()
-    task, coordinates = standardized(problem, None, lax.stop_gradient(init))
-    penalty = jax.tree.map(lambda x: x[0], task.lanes.penalty)
+    task, coordinates = standardized(problem, (), lax.stop_gradient(init))
+    penalty = first(task.lanes.penalty)
     size = routes.working_set_size(task.rows, penalty, settings) if routes.has_sparse_solution(penalty) else None
     size = size or len(task.resolution)
 
@@ -161,13 +140,12 @@ def solve_traced(problem: Problem, lams: Any, settings: Settings, init: Any = No
     if lams is None:
         empty = task.lanes.start[0]
         if penalty.l1 is not None:
-            empty = solve(jnp.full(1, grids.empty_lam(empty.dtype), empty.dtype), sound).theta[0, :, 0]
+            empty = solve(jnp.asarray(grids.empty_lam(empty.dtype)), sound).theta[0, :, 0]
         lams = grids.default_lams(task, empty, problem.weights, problem.X.shape[1]) * coordinates.lam_unit
     valid = NON_NEGATIVE.contains(lams)
     working = jnp.where(valid, lams, 1) / coordinates.lam_unit
-    n_apart = routes.columns_apart(task.rows, penalty)
-    fields = _reported(problem, task, coordinates, solve(working, valid & sound), working, size, n_apart)
-    return Estimates(lams, coordinates.scale_sd, *(field[0] for field in fields))
+    fields = _reported(problem, task, coordinates, solve(working, valid & sound), working, size)
+    return Estimates(lams, coordinates.sd, *(field[0] for field in fields))
 
 
 def spoiled(estimates: Estimates, inputs: Any) -> Estimates:

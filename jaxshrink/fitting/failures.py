@@ -4,9 +4,9 @@ import time
 from dataclasses import replace
 from typing import Any, NoReturn
 
-import jax
 import numpy as np
 
+from jaxshrink.arrays import first
 from jaxshrink.errors import ConvergenceError, InputError, NoSolutionError, Status
 from jaxshrink.fitting.engine import Estimates, solve_visible
 from jaxshrink.fitting.scaling import standardized
@@ -29,22 +29,20 @@ def solve_or_raise(problem: Problem, lams: Any, settings: Settings, schema: Sche
 
 def mended(estimates: Estimates, problem: Problem, settings: Settings, schema: Schema) -> Estimates:
     """``estimates`` with each failed fit solved again, alone and without shortcuts. Raises if that fails too."""
-    for index in np.flatnonzero((estimates.status != Status.OK).any(0)):
-        lam, retried = (
-            estimates.lams[index : index + 1],
-            replace(problem, prior=None) if not estimates.lams[index] else problem,
-        )
+    failed = (estimates.status != Status.OK).any(0)
+    unpenalized = (estimates.lams == 0) | (problem.prior is None)
+    for chosen, retried in ((~unpenalized, problem), (unpenalized, replace(problem, prior=None))):
+        if not np.any(chosen := chosen & failed):
+            continue
         _refuse_hopeless(retried)
-        earlier = np.flatnonzero((estimates.status == Status.OK).all(0) & (estimates.lams > lam) & (lam > 0))
-        nearest = earlier[np.argmin(estimates.lams[earlier])] if len(earlier) else None
-        init = None if nearest is None else (estimates.coef[:, nearest], estimates.intercept[:, nearest])
         again = estimates
         if problem.prior is not None:
-            again, _ = solve_visible(retried, lam, replace(settings, cautious=True), init)
-        if np.any(again.status != Status.OK):
-            _explain(retried, again, settings, schema)
+            again, _ = solve_visible(retried, estimates.lams[chosen], replace(settings, cautious=True))
+        if len(still := np.flatnonzero((again.status != Status.OK).any(0))):
+            at = [still[np.argmax(again.lams[still])]]
+            _explain(retried, Estimates(again.lams[at], again.sd, *(f[:, at] for f in again[2:])), settings, schema)
         for field, new in zip(estimates[2:], again[2:], strict=True):
-            field[:, index] = new[:, 0]
+            field[:, chosen] = new
     return estimates
 
 
@@ -69,8 +67,8 @@ def _refuse_hopeless(problem: Problem) -> None:
 def _explain(problem: Problem, failed: Estimates, settings: Settings, schema: Schema) -> NoReturn:
     """Raise the error for a fit at one lam."""
     lam = failed.lams[0]
-    task, _ = standardized(problem, None, None)
-    penalty = jax.tree.map(lambda x: x[0], task.lanes.penalty)
+    task, _ = standardized(problem)
+    penalty = first(task.lanes.penalty)
     free = np.flatnonzero(np.asarray(penalty.unpenalized(0.0 if penalty.curved is not None else lam))[1:])
     weighted = (np.asarray(task.rows.columns)[1:][free] * np.sqrt(np.asarray(task.rows.weights))).T
     has_no_solution = np.any(failed.status == Status.NO_SOLUTION)

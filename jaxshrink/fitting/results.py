@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxshrink import printing
+from jaxshrink.arrays import is_traced
 from jaxshrink.errors import InputError, Status
 from jaxshrink.fitting.engine import Estimates
 from jaxshrink.inputs import checks, tables
@@ -16,7 +17,6 @@ from jaxshrink.inputs.call import Backend, Call, read_offset
 from jaxshrink.inputs.schema import Schema
 from jaxshrink.objectives import Likelihood, Prior, ScaledPrior
 from jaxshrink.pytrees import PyTree, static
-from jaxshrink.solvers.batching import is_traced
 
 PER_FIT = "coef", "intercept", "status", "kkt", "df", "deviance"
 

@@ -4,109 +4,143 @@ The solvers work on ``theta = (coef - prior mean) * sd`` and on centred columns 
 scale. The centres and sds are only coordinates, so no derivative flows through them; it does through the prior's scale.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jax.tree_util import Partial
 
+from jaxshrink.arrays import constant, fetched, is_traced, local, namespace, stacked
 from jaxshrink.inputs.problem import Problem
-from jaxshrink.objectives import Gaussian, Prior, ScaledPrior
+from jaxshrink.objectives import Gaussian, Likelihood, Prior, ScaledPrior
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
-from jaxshrink.solvers.task import Blocks, Lane, Task
+from jaxshrink.solvers.task import Lane, Task, training_means
 
-WILD = 1e6  # a row of weight 0 is blanked where it lies more sds out than this
+WILD = 1e6  # a row of weight 0 is blanked where it lies this many times further out than any other
 NARROW = 1e-4  # a training set with a smaller share of a column's sum of squares needs coordinates of its own
 
 
 class Coordinates(NamedTuple):
     """How the solvers' parameters map to the user's."""
 
-    centre: Array  # (p,)
-    unit: Array  # (p,)
-    origin: Array  # (p,), the coefficients at theta = 0
-    baseline: Array  # (R,) or (1, K), the linear predictor of the central row at theta = 0
-    lam_unit: Array  # the user's lam for the solvers' lam of 1
-    scale_sd: Array  # (p,), the sds that fill in a prior's scale
-    shareable: Array  # (F,), whether these coordinates serve each lane without cancellation
+    centre: Any  # (p,)
+    unit: Any  # (p,)
+    origin: Any  # (p,), the coefficients at theta = 0
+    baseline: Any  # (R,) or (1, K), the linear predictor of the central row at theta = 0
+    lam_unit: Any  # the user's lam for the solvers' lam of 1
+    sd: Any  # (p,), equal to the unit but with derivatives, for a prior's scale
+    shareable: Any  # (F,), whether these coordinates serve each lane without cancellation
 
 
 class Spread(NamedTuple):
-    sd: Array  # 1 for a constant column
-    constant: Array
+    sd: Any  # 1 for a constant column
+    constant: Any
 
 
-def _moments(values: Array, weights: Array, centred: bool) -> tuple[Array, Spread]:
-    """The weighted mean and spread of each column of ``values`` (n, p), or 0 and its root mean square."""
-    present = (weights > 0)[:, None]
+def location_and_spread(values: Any, weights: Any, centred: bool) -> tuple[Any, Spread]:
+    """The weighted mean and spread of each column of ``values`` (n, p); or if not ``centred``, 0 and the spread about it."""
+    xp, present = namespace(values, weights), (weights > 0)[:, None]
     # Measured from one of its own values, a constant column is exactly 0 and a distant origin costs no digits.
-    reference = lax.stop_gradient(values[jnp.argmax(weights)] * centred)
-    reach = lax.stop_gradient(jnp.where(present, jnp.abs(values - reference), 0).max(0))
-    constant = reach <= 4 * jnp.finfo(values.dtype).eps * jnp.abs(reference)
-    reach = jnp.where(constant, 1, reach)
-    relative = (values - reference) / reach
-    relative = jnp.where(present | (jnp.abs(relative) < WILD), relative, 0)
-    shift = jnp.sum(weights[:, None] * relative, axis=0) * centred
-    variance = jnp.sum(weights[:, None] * (relative - shift) ** 2, axis=0)
-    return reference + shift * reach, Spread(reach * jnp.sqrt(jnp.where(constant, 1, variance)), constant)
+    reference = constant(values[xp.argmax(weights)] * centred)
+    reach = constant(xp.where(present, abs(values - reference), 0).max(0))
+    is_constant = reach <= 4 * xp.finfo(values.dtype).eps * abs(reference)
+    reach = xp.where(is_constant, 1, reach)
+    relative = _tamed((values - reference) / reach, present)
+    shift = xp.sum(weights[:, None] * relative, axis=0) * centred
+    variance = xp.sum(weights[:, None] * (relative - shift) ** 2, axis=0)
+    return reference + shift * reach, Spread(reach * xp.sqrt(xp.where(is_constant, 1, variance)), is_constant)
 
 
-def _training_spreads(values: Array, weights: Array, blocks: Blocks, centred: bool) -> tuple[Spread, Array]:
+def _tamed(values: Any, present: Any, size: Any = 1) -> Any:
+    """Rows of weight 0 keep their values if they can, so that the derivative in such a weight is right."""
+    return namespace(values, present).where(present | (abs(values) < WILD * size), values, 0)
+
+
+@partial(jax.jit, static_argnums=2)
+def _standardized_columns(X: Array, weights: Array, centred: bool) -> tuple[Array, tuple[Array, Spread]]:
+    """The columns (1 + p, n), the intercept's first, and what `location_and_spread` says of ``X``."""
+    centre, spread = location_and_spread(X, weights, centred)
+    scaled = _tamed((X - constant(centre)) / constant(spread.sd), (weights > 0)[:, None])
+    scaled = jnp.where(spread.constant, 0, scaled)
+    return jnp.pad(scaled.T, ((1, 0), (0, 0)), constant_values=centred), (constant(centre), spread)
+
+
+def _training_spreads(values: Any, weights: np.ndarray, folds: tuple[slice, ...], centred: bool) -> tuple[Spread, Any]:
     """The spread (F, m) of each row of ``values`` (m, n) in each lane, and whether it can be trusted (F,)."""
 
-    def summarize(weights: Array, values: Array) -> tuple[Array, ...]:
-        return jnp.where(weights > 0, values, jnp.inf).min(1), jnp.where(weights > 0, values, -jnp.inf).max(1)
+    def sums(fold: slice) -> Any:
+        own, xp = values[:, fold], namespace(values)
+        return fetched((xp.einsum("mn,n->m", own, weights[fold]), xp.einsum("mn,mn,n->m", own, own, weights[fold])))
 
-    def sums(weights: Array, values: Array) -> tuple[Array, Array]:
-        return jnp.sum(weights * values, axis=1) * centred, jnp.sum(weights * values**2, axis=1)
+    def extremes(fold: slice) -> Any:
+        own = values[:, fold] if weights[fold].all() else values[:, fold][:, weights[fold] > 0]
+        return fetched((own.min(1), own.max(1)))
 
-    mean, square = blocks.training_means(sums, weights, values)
-    lowest, highest = blocks.map(summarize, weights, values)
-    held_out = jnp.eye(len(lowest) + 1, len(lowest), k=-1, dtype=bool)[..., None]
-    lowest, highest = jnp.where(held_out, jnp.inf, lowest).min(1), jnp.where(held_out, -jnp.inf, highest).max(1)
-    constant, variance = (lowest == highest) & (centred | (highest == 0)), square - mean**2
-    share = jnp.sum(weights * (blocks.labels != jnp.arange(-1, len(blocks.starts))[:, None]), axis=1)
-    trusted = jnp.all(constant | (share[:, None] * variance > NARROW * square[0]), axis=1) & (share > NARROW)
-    return Spread(jnp.sqrt(jnp.where(constant | ~(variance > 0), 1, variance)), constant), trusted
+    mean, square = training_means(sums, weights, folds)
+    lows, highs = stacked(list(map(extremes, folds)))
+    kept = np.arange(len(folds)) != np.arange(-1, len(folds))[:, None]
+    low, high = np.array([lows[own].min(0) for own in kept]), np.array([highs[own].max(0) for own in kept])
+    is_constant, variance = (low == high) & (centred | (high == 0)), square - centred * mean**2
+    share = kept @ np.array([weights[fold].sum() for fold in folds])
+    trusted = np.all(is_constant | (share[:, None] * variance > NARROW * square[0]), axis=1) & (share > NARROW)
+    return Spread(np.sqrt(np.where(is_constant | ~(variance > 0), 1, variance)), is_constant), trusted
+
+
+@jax.jit
+def _slopes_and_precision(prior: ScaledPrior, ones: Array) -> tuple[Array | None, Array | None]:
+    """A prior's two parts in ``u``. The gradient of a quadratic is linear, so it reads off the precision."""
+    slopes, gradient = prior.slopes(), jax.grad(prior.quadratic)
+    if prior.quadratic(ones) is None:
+        return slopes, None
+    return slopes, gradient(ones) if prior.separable else jax.jacfwd(gradient)(ones)
 
 
 def _curved(prior: Prior, unit: Array, theta: Array) -> Array:
     return -jnp.sum(prior.log_prob(theta[1:] / unit))
 
 
-def _penalty(problem: Problem, unit: Array, origin: Array, spread: Spread) -> Penalty:
+def _penalty(problem: Problem, unit: Any, origin: Any, spread: Spread) -> Penalty:
     """The prior and the limits on ``theta``, for rows on which the columns have this ``spread``."""
-    prior, ones = problem.prior, jnp.ones_like(unit)
-    parts: dict[str, Any] = {}
+    prior, xp = problem.prior, namespace(unit, origin, spread)
+    parts: dict[str, Any] = {"boxed": problem.lower is not None, "centred": problem.likelihood.shift_invariant}
+
+    def with_intercept(part: Any, value: float = 0) -> Any:
+        return xp.concatenate([xp.full(1, value, part.dtype), part]) if part.ndim == 1 else xp.pad(part, (1, 0))
+
     # A constant column's coefficient is 0, unless the prior has something to say of it in its own units.
-    pinned, rest = spread.constant, jnp.zeros_like(unit)
+    pinned, rest = spread.constant, xp.zeros_like(unit)
     if isinstance(prior, ScaledPrior):
-        stretch = spread.sd / unit if prior.standardizes else 1 / (unit * prior.setting("scale", 1.0))
+        scale = getattr(prior, "scale", None)
+        stretch = spread.sd / unit if prior.standardizes else 1 / (unit if scale is None else unit * scale)
         pinned, rest = pinned & prior.separable, rest if prior.standardizes else origin
-        if (slopes := prior.slopes()) is not None:
-            parts["l1"] = jnp.pad(slopes * stretch, (1, 0))
+        slopes, precision = fetched(_slopes_and_precision(prior, xp.ones_like(unit)))
+        if slopes is not None:
+            parts["l1"] = with_intercept(slopes * stretch)
         if prior.group_index is not None:
-            parts["groups"] = jnp.pad(jnp.asarray(prior.group_index, jnp.int32) + 1, (1, 0))
-        if prior.quadratic(ones) is not None:
-            gradient = jax.grad(lambda theta: prior.quadratic(theta * stretch))  # linear, so it reads off the precision
-            parts["precision"] = jnp.pad(gradient(ones) if prior.separable else jax.jacfwd(gradient)(ones), (1, 0))
-        parts["uniform"] = jnp.ndim(getattr(prior, "factor", 1)) == 0
+            parts["groups"] = with_intercept(prior.group_index.astype(np.int32) + 1)
+        if precision is not None:
+            parts["precision"] = with_intercept(
+                precision * stretch * (stretch if prior.separable else stretch[:, None])
+            )
+        if is_traced(unit):
+            parts["uniform"] = np.ndim(getattr(prior, "factor", 1)) == 0
     elif prior is not None:
-        pinned, parts["curved"] = jnp.zeros_like(pinned), Partial(_curved, prior, unit)
+        pinned, parts["curved"] = xp.zeros_like(pinned), Partial(_curved, prior, unit)
 
-    lower, upper = (-jnp.inf * ones, jnp.inf * ones) if problem.lower is None else (problem.lower, problem.upper)
-    rest = jnp.clip(rest, lower, upper)
+    lower, upper = (-np.inf, np.inf) if problem.lower is None else (problem.lower, problem.upper)
+    rest = xp.clip(rest, lower, upper)
 
-    def limit(bound: Array, on_intercept: float) -> Array:
-        bound = (jnp.where(pinned, rest, bound) - origin) * unit
-        return jnp.pad(bound, (1, 0), constant_values=on_intercept if problem.intercept else 0)
+    def limit(bound: Any, on_intercept: float) -> Any:
+        return with_intercept((xp.where(pinned, rest, bound) - origin) * unit, on_intercept if problem.intercept else 0)
 
-    flags = {"boxed": problem.lower is not None, "centred": problem.likelihood.shift_invariant}
-    return Penalty(limit(lower, -jnp.inf), limit(upper, jnp.inf), **parts, **flags)
+    return Penalty(limit(lower, -np.inf), limit(upper, np.inf), **parts)
 
 
+@jax.jit
 def _first_intercept(rows: Rows) -> Array:
     """The best of a few guesses at the intercept-only fit, one of which is exact for each of the usual links."""
     mean = rows.weights @ rows.y
@@ -116,73 +150,81 @@ def _first_intercept(rows: Rows) -> Array:
 
 
 @jax.jit
-def standardized(problem: Problem, blocks: Blocks | None = None, init: Any = None) -> tuple[Task, Coordinates]:
-    """The task for all rows and for each training set of ``blocks``.
+def _curvature(likelihood: Likelihood, zero: Array) -> Array:
+    return -jax.hessian(likelihood.log_prob)(zero, zero)
+
+
+def _centred_rows(problem: Problem, columns: Array, weights: Any, offset: Any) -> tuple[Rows, Any]:
+    """The loss with the level of the offset, and for least squares of ``y``, moved into a baseline (R,) or (1, K)."""
+    likelihood, centred, xp = problem.likelihood, problem.intercept, namespace(weights, offset)
+    if likelihood.least_squares:
+        y = xp.atleast_2d(problem.y.T)
+        level = constant(y[:, xp.argmax(weights)] * centred)
+        y = y - level[:, None] - offset
+        y = _tamed(y, weights > 0, xp.where(weights > 0, abs(y), 0).max(1, keepdims=True))
+        rest = constant(xp.sum(y * weights, axis=1) * centred)
+        return Rows(Gaussian(), columns, y - rest[:, None], weights, xp.zeros_like(weights)), level + rest
+    offset = xp.broadcast_to(offset, (*likelihood.eta_shape, len(weights)))
+    level = constant(xp.sum(offset * weights, axis=-1) * centred)
+    if likelihood.shift_invariant:  # a level that all classes share changes nothing, and the intercepts sum to 0
+        offset, level = offset - level.mean(), level - level.mean()
+    return Rows(likelihood, columns, problem.y[None], weights, offset - level[..., None]), -level[None]
+
+
+def standardized(problem: Problem, folds: tuple[slice, ...] = (), init: Any = None) -> tuple[Task, Coordinates]:
+    """The task for all rows and for the training set of each of ``folds``, which need visible values.
 
     ``init`` is a ``(coef, intercept)`` to start from, laid out as `in_user_units` returns them for one lane and lam.
     """
-    X, likelihood, centred = problem.X, problem.likelihood, problem.intercept
-    total = problem.weights.sum()
+    likelihood, centred, total = problem.likelihood, problem.intercept, problem.weights.sum()
     weights = problem.weights / total
-    mean, spread = _moments(X, weights, centred)
-    centre, unit = lax.stop_gradient((mean, spread.sd))
-    scaled = (X - centre) / unit
-    scaled = jnp.where((weights > 0)[:, None] | (jnp.abs(scaled) < WILD), scaled, 0)
-    scaled = jnp.where(spread.constant, scaled - lax.stop_gradient(scaled), scaled)
-    columns = jnp.concatenate([jnp.full((1, len(X)), centred, X.dtype), scaled.T])
+    columns, summary = _standardized_columns(problem.X, weights, centred)
+    centre, spread = fetched(summary)
+    unit, xp = constant(spread.sd), namespace(centre)
 
-    origin = jnp.zeros_like(unit) + (problem.prior.setting("mean", 0) if isinstance(problem.prior, ScaledPrior) else 0)
-    offset = problem.offset.T + jnp.pad(origin * unit, (1, 0)) @ columns
+    origin = xp.zeros_like(unit) + (getattr(problem.prior, "mean", 0) if isinstance(problem.prior, ScaledPrior) else 0)
+    offset = problem.offset.T
+    if is_traced(origin) or origin.any():
+        offset = offset + fetched((origin * unit) @ local(columns)[1:])
+    rows, baseline = _centred_rows(problem, columns, weights, offset)
     if likelihood.least_squares:
-        y = jnp.atleast_2d(problem.y.T)
-        level = lax.stop_gradient(_moments(y.T, weights, True)[0] * centred)
-        y = y - level[:, None] - offset
-        y = jnp.where(
-            (weights > 0) | (jnp.abs(y) < WILD * jnp.abs(y).max(1, where=weights > 0, initial=0, keepdims=True)), y, 0
-        )
-        rest = lax.stop_gradient(y @ weights * centred)
-        rows, baseline = Rows(Gaussian(), columns, y - rest[:, None], weights, jnp.zeros_like(weights)), level + rest
-        total *= -jax.hessian(likelihood.log_prob)(jnp.zeros_like(total), jnp.zeros_like(total))
-    else:
-        offset = jnp.broadcast_to(offset, (*likelihood.eta_shape, len(X)))
-        level = lax.stop_gradient(jnp.sum(offset * weights, axis=-1) * centred)
-        level -= level.mean() * likelihood.shift_invariant  # which keeps the intercepts' sum at 0
-        rows, baseline = Rows(likelihood, columns, problem.y, weights, offset - level[..., None]), -level[None]
+        total = total * fetched(_curvature(likelihood, 0 * total))
 
-    start = jnp.zeros((*baseline.shape, len(columns)), X.dtype)
+    level = xp.zeros_like(baseline)
     if centred and not likelihood.least_squares and not likelihood.eta_shape:
-        start = start.at[:, 0].set(_first_intercept(rows))
+        level = level + fetched(_first_intercept(constant(rows._replace(columns=None, y=problem.y))))
+    start = xp.concatenate([level[..., None], xp.zeros((*level.shape, len(unit)), unit.dtype)], axis=-1)
     if init is not None:
         coef, intercept = init
-        given = jnp.concatenate([(intercept + coef @ centre - baseline)[..., None], (coef - origin) * unit], axis=-1)
-        start = jnp.where(jnp.isfinite(given).all(), given, start)  # the fit that it comes from may have failed
-    rows = rows._replace(y=jnp.atleast_2d(rows.y))
+        given = xp.concatenate([(intercept + coef @ centre - baseline)[..., None], (coef - origin) * unit], axis=-1)
+        start = xp.where(xp.isfinite(given).all(), given, start)  # the fit that it comes from may have failed
 
-    if blocks is None:
-        spreads, shareable, lane_weights = jax.tree.map(lambda x: x[None], (spread, jnp.array(True), weights))
-    else:
-        spreads, shareable = _training_spreads(columns[1:], weights, blocks, centred)
-        spreads = Spread(spreads.sd * unit, spreads.constant)
-        if likelihood.least_squares:
-            shareable &= _training_spreads(rows.y, weights, blocks, centred)[1]
-        lane_weights = weights * (blocks.labels != jnp.arange(-1, len(blocks.starts))[:, None])
-        lane_weights /= lane_weights.sum(1, keepdims=True)
-
-    def lane(weights: Array, spread: Spread) -> Lane:
+    def lane(weights: Any, spread: Spread) -> Lane:
         penalty = _penalty(problem, unit, origin, spread)
-        return Lane(weights, penalty, jnp.clip(start, penalty.lower, penalty.upper))
+        return Lane(weights, penalty, constant(xp.clip(start, penalty.lower, penalty.upper)))
 
-    resolution = jnp.finfo(X.dtype).eps * jnp.pad(1 + jnp.abs(centre) / unit, (1, 0), constant_values=1)
-    task = Task(rows, jax.vmap(lane)(lane_weights, spreads), resolution, blocks)
-    return task, Coordinates(centre, unit, origin, baseline, total, spread.sd, shareable)
+    lanes, shareable = [lane(weights, spread)], xp.ones(1, bool)
+    if folds:
+        spreads, shareable = _training_spreads(local(columns)[1:], weights, folds, centred)
+        if likelihood.least_squares:
+            shareable &= _training_spreads(rows.y, weights, folds, centred)[1]
+        for fold, sd, is_constant in zip(folds, spreads.sd[1:], spreads.constant[1:], strict=True):
+            training = weights.copy()
+            training[fold] = 0
+            lanes.append(lane(training / training.sum(), Spread(sd * unit, is_constant)))
+
+    resolution = xp.finfo(unit.dtype).eps * xp.pad(1 + abs(centre) / unit, (1, 0), constant_values=1)
+    coordinates = Coordinates(centre, unit, origin, baseline, total, spread.sd, shareable)
+    return Task(rows, stacked(lanes), resolution, folds), coordinates
 
 
-def in_user_units(theta: Array, problem: Problem, coordinates: Coordinates) -> tuple[Array, Array]:
+def in_user_units(theta: Any, problem: Problem, coordinates: Coordinates) -> tuple[Any, Any]:
     """``theta`` (F, R, L, [K,] m) as coefficients (F, R, L, [K,] p) and intercepts (F, R, L, [K])."""
-    centre, unit, origin, baseline = coordinates[:4]
-    coef = origin + theta[..., 1:] / unit
-    # Exactly on a limit, or exactly 0, where the change of units would round.
-    for exact in (0.0,) if problem.lower is None else (0.0, problem.lower, problem.upper):
-        rounded = theta[..., 1:] == (exact - origin) * unit
-        coef = jnp.where(rounded, lax.stop_gradient(exact) + (coef - lax.stop_gradient(coef)), coef)
+    (centre, unit, origin, baseline), xp = coordinates[:4], namespace(theta)
+    coef = theta[..., 1:] / unit
+    if is_traced(origin) or origin.any() or problem.lower is not None:
+        coef = coef + origin
+        # Exactly on a limit, or exactly 0, where the change of units would round.
+        for exact in (0.0,) if problem.lower is None else (0.0, problem.lower, problem.upper):
+            coef = xp.where(theta[..., 1:] == (exact - origin) * unit, constant(exact) + (coef - constant(coef)), coef)
     return coef, theta[..., 0] - coef @ centre + baseline[:, None]

@@ -11,7 +11,7 @@ from jaxshrink.fitting import engine
 from jaxshrink.fitting.engine import Estimates
 from jaxshrink.fitting.failures import solve_or_raise
 from jaxshrink.fitting.results import Fit, Path, linear_predictor
-from jaxshrink.fitting.scaling import standardized
+from jaxshrink.fitting.scaling import location_and_spread
 from jaxshrink.inputs import checks
 from jaxshrink.inputs.call import MAX_ITER, Call, posed
 from jaxshrink.inputs.problem import Problem
@@ -132,7 +132,9 @@ def _log_posterior(problem: Problem, coef: jax.Array, intercept: jax.Array, lam:
     if (prior := problem.prior) is None:
         return total
     if isinstance(prior, ScaledPrior):
-        prior = prior.scaled(standardized(problem)[1].scale_sd)
+        prior = prior.scaled(
+            location_and_spread(problem.X, problem.weights / problem.weights.sum(), problem.intercept)[1].sd
+        )
     return total + lam * jax.vmap(prior.log_prob)(jnp.atleast_2d(coef.T)).sum()
 
 

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxshrink.arrays import fetched, is_traced, local
 from jaxshrink.errors import InputError
 from jaxshrink.inputs import checks, models, responses, tables
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.inputs.schema import Schema
 from jaxshrink.objectives import NON_NEGATIVE, Domain, Likelihood, Prior
 from jaxshrink.pytrees import PyTree, static
-from jaxshrink.solvers.batching import is_traced
 from jaxshrink.solvers.certificate import Settings
 
 Result = TypeVar("Result")
@@ -51,6 +51,7 @@ class Backend(NamedTuple):
         with ExitStack() as stack:
             stack.enter_context(jax.default_matmul_precision("highest"))
             if not self.traced:
+                stack.enter_context(np.errstate(all="ignore"))  # as in JAX, and results are certified anyway
                 stack.enter_context(jax.core.eval_context())  # values stay visible inside a caller's jit
                 stack.enter_context(jax.default_device(self.device))
             if not self.returns_jax:
@@ -134,8 +135,8 @@ def posed(
         lower, upper = models.limits(lower, upper, schema, dtype)
         if lower is not None and getattr(prior, "group_index", None) is not None:
             raise InputError("lower and upper cannot be combined with a group prior. Use LaplacePrior, or drop them.")
-        vectors = jax.tree.map(_on_host, (y, weights, offset, jax.tree.map(_own, likelihood), prior, lower, upper))
-        problem = Problem(X, *vectors, intercept=bool(intercept))  # type: ignore[misc]
+        vectors = fetched((y, weights, offset, jax.tree.map(_own, likelihood), prior, lower, upper))
+        problem = Problem(local(X), *vectors, intercept=bool(intercept))  # type: ignore[misc]
         yield Call(problem, _settings(backend, tol, max_iter, max_active, batching), labels, schema, backend)
 
 
@@ -153,7 +154,7 @@ def _weights(weights: Any, n: int, dtype: Any, rows: checks.Labels) -> Any:
     if weights is None:
         return np.ones(n, dtype)
     weights = checks.per_row("weights", checks.numbers("weights", weights, dtype, rows), n)
-    if not is_traced(weights) and not np.any(checks.require("weights", _on_host(weights), NON_NEGATIVE, rows)):
+    if not is_traced(weights) and not np.any(checks.require("weights", fetched(weights), NON_NEGATIVE, rows)):
         raise InputError("weights are all 0, which leaves no rows to fit.")
     return weights
 
@@ -169,10 +170,6 @@ def _settings(backend: Backend, tol: Any, max_iter: Any, max_active: Any, batchi
     return Settings(tol, max_iter, max_active, side_by_side=batching == "vmap")
 
 
-def _on_host(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, jax.Array) and not is_traced(value) else value
-
-
 def _own(value: Any) -> Any:
     """A copy of an array that a result will keep, so that the caller's later edits cannot reach it."""
-    return value.copy() if isinstance(value, np.ndarray) else _on_host(value)
+    return value.copy() if isinstance(value, np.ndarray) else fetched(value)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxshrink.arrays import is_traced
 from jaxshrink.errors import InputError
 from jaxshrink.objectives import REAL, Domain
-from jaxshrink.solvers.batching import is_traced
 
 Labels = Sequence[Any] | None
 

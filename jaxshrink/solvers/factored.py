@@ -12,6 +12,12 @@ from jaxshrink.solvers.penalty import Penalty
 FEW_PARAMETERS = 32  # up to here a Hessian and its factors cost little more than a gradient
 
 
+def least_damping(penalty: Penalty, lam: Array) -> Array:
+    """What (m,) is added to a unit diagonal. The lasso sweeps singular pivots in and out, losing ``eps / damping``."""
+    eps = jnp.finfo(lam.dtype).eps
+    return jnp.where(penalty.slopes(lam) > 0, eps**0.55, 64 * eps).astype(lam.dtype)
+
+
 class Factored(NamedTuple):
     """The objective's Hessian at some recent ``theta``. Arrays in the methods are shaped as ``theta``."""
 
@@ -24,9 +30,7 @@ class Factored(NamedTuple):
     @classmethod
     def at(cls, loss: Loss, penalty: Penalty, theta: Array, lam: Array, caution: Array) -> Self:
         """The model at ``theta``, with ``caution`` times the least damping."""
-        eps = jnp.finfo(theta.dtype).eps
-        # The lasso sweeps singular pivots in and out again, which costs eps / damping in accuracy.
-        damping = caution * jnp.broadcast_to(jnp.where(penalty.slopes(lam) > 0, eps**0.55, 64 * eps), theta.shape)
+        damping = caution * jnp.broadcast_to(least_damping(penalty, lam), theta.shape)
         tableau = pivoting.unswept(loss.hessian(theta) + penalty.smooth_hessian(theta, lam), damping.ravel())
         moving = penalty.moving(theta, lam).ravel()
         if not penalty.has_corners:

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxshrink.arrays import is_traced
 from jaxshrink.objectives import Likelihood
 
 
@@ -91,7 +92,12 @@ class Rows(NamedTuple):
     def moments(self) -> "Moments":
         """All that a least-squares loss depends on."""
         pull = self.weights * self.y
-        return Moments(gram(self.columns, self.weights), pull @ self.columns.T, jnp.abs(pull).sum(-1))
+        if is_traced(self):
+            products = gram(self.columns, self.weights)
+        else:  # NumPy halves the work when it multiplies a matrix by its own transpose
+            rooted = self.columns * self.weights**0.5
+            products = rooted @ rooted.T
+        return Moments(products, pull @ self.columns.T, abs(pull).sum(-1))
 
     def condensed(self) -> "Rows | Moments":
         """The form of this loss that is cheapest to evaluate many times."""

@@ -4,8 +4,10 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxshrink.arrays import namespace
 from jaxshrink.objectives import group_norms
 from jaxshrink.pytrees import PyTree, static
 
@@ -44,21 +46,21 @@ class Penalty(PyTree):
     def pinned(self) -> Array:
         return self.lower == self.upper
 
-    def slopes(self, lam: Array) -> Array:
+    def slopes(self, lam: Array | float) -> Array:
         """The weights (m,) of the norms at ``lam``."""
-        return jnp.zeros_like(self.lower) if self.l1 is None else lam * self.l1
+        return namespace(self.lower).zeros_like(self.lower) if self.l1 is None else lam * self.l1
 
     def diagonal(self) -> Array:
         """The diagonal (m,) of the precision."""
         if self.precision is None:
-            return jnp.zeros_like(self.lower)
-        return self.precision if self.precision.ndim == 1 else jnp.diagonal(self.precision)
+            return namespace(self.lower).zeros_like(self.lower)
+        return self.precision if self.precision.ndim == 1 else self.precision.diagonal()
 
     def unpenalized(self, lam: Array | float) -> Array:
         """Which parameters (m,) the data alone must determine."""
-        held = (self.slopes(jnp.ones_like(lam)) > 0) | (self.diagonal() > 0)
+        held = (self.slopes(1) > 0) | (self.diagonal() > 0)
         if self.curved is not None:
-            held = jnp.arange(len(held)) > 0
+            held = np.arange(len(held)) > 0
         return ~self.pinned & (~held | (lam == 0))
 
     def smooth(self, theta: Array, lam: Array) -> Array:
@@ -82,11 +84,11 @@ class Penalty(PyTree):
 
     def rough(self, theta: Array, lam: Array) -> Array:
         """The sum of norms."""
-        return lam * group_norms(self.slopes(jnp.ones_like(lam)) * theta, self.groups).sum()
+        return lam * group_norms(self.slopes(1) * theta, self.groups).sum()
 
     def rough_change(self, old: Array, new: Array, lam: Array) -> Array:
         """``rough(new) - rough(old)``, without the cancellation that would swamp a small step."""
-        l1 = self.slopes(jnp.ones_like(lam))
+        l1 = self.slopes(1)
         total = self.norms(l1 * old) + self.norms(l1 * new)
         return lam * jnp.sum(l1 * (new - old) * (l1 * (new + old) / jnp.where(total > 0, total, 1)))
 
@@ -98,10 +100,9 @@ class Penalty(PyTree):
 
     def norms(self, values: Array) -> Array:
         """For each entry of ``values``, the norm of its group."""
-        norms = group_norms(values, self.groups)
-        return norms if self.groups is None else norms[..., self.groups]
+        return abs(values) if self.groups is None else group_norms(values, self.groups)[..., self.groups]
 
-    def moving(self, theta: Array, lam: Array) -> Array:
+    def moving(self, theta: Array, lam: Array | float) -> Array:
         """Which parameters are off every kink and limit, so that the objective is smooth in them."""
         on_kink = (self.slopes(lam) > 0) & (self.norms(theta) == 0)
         return (theta > self.lower) & (theta < self.upper) & ~on_kink

@@ -95,6 +95,8 @@ class _Round(NamedTuple):
     target: Array  # the minimiser over the swept parameters, feasible or not
     inside: Array  # the target, clipped to those sides and the limits
     push: Array  # the subgradient at the target, where it calls for a parameter to enter
+    violations: Array  # how many parameters are outside or pushed
+    first_edge: Array  # the share of the way to the target at which a parameter meets its edge; 2 if none does
     fewest: Array
     patience: Array
     rounds: Array
@@ -111,45 +113,44 @@ def minimize_model(
     """
     scale, size = tableau.scale, len(start)
 
-    def inspect(matrix: Array, swept: Array, positive: Array, point: Array) -> tuple[Array, Array, Array]:
+    def reaches(point: Array, target: Array, inside: Array) -> Array:
+        return jnp.where(jnp.abs(target - inside) > 0, (inside - point) / (target - point), 2)
+
+    def inspect(matrix: Array, swept: Array, positive: Array, point: Array) -> tuple[Array, ...]:
         product = matrix @ jnp.where(swept, (gradient + jnp.where(positive, l1, -l1)) / scale, (start - point) * scale)
         target = jnp.where(swept, start + product / scale, point)
-        on_side = jnp.where((l1 > 0) & (positive != (target > 0)), 0, target)
+        inside = jnp.clip(jnp.where(swept & (l1 > 0) & (positive != (target > 0)), 0, target), lower, upper)
         push = smallest_subgradient(point, gradient - product * scale, l1, lower, upper)
-        return target, jnp.clip(on_side, lower, upper), jnp.where(~swept & (jnp.abs(push) > slack), push, 0)
-
-    def outside(state: _Round) -> Array:
-        return state.swept & (jnp.abs(state.target - state.inside) > 0)
-
-    def unfinished(state: _Round) -> Array:
-        return jnp.any(outside(state) | (state.push != 0)) & (state.rounds < 2 * size + 50)
+        push = jnp.where(~swept & (jnp.abs(push) > slack), push, 0)
+        reach = reaches(point, target, inside)
+        # One joint reduction compiles to one kernel, where two would make six.
+        tallies, empty = (((reach < 2) | (push != 0)).astype(jnp.int32), reach), (jnp.int32(0), reach.dtype.type(2))
+        return target, inside, push, *lax.reduce(tallies, empty, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (0,))
 
     def exchange(state: _Round) -> _Round:
-        matrix, swept, positive, point, target, inside, push = state[:7]
-        leaving = outside(state)
-        count = jnp.sum(leaving | (push != 0), dtype=jnp.int32)
-        patience = jnp.where((count < state.fewest) & (state.patience > 0), PATIENCE, state.patience - 1)
+        matrix, swept, positive, point, target, inside, push, violations, first_edge = state[:9]
+        patience = jnp.where((violations < state.fewest) & (state.patience > 0), PATIENCE, state.patience - 1)
 
         # The careful rule: go towards the target until a parameter meets its edge, and enter only on arrival.
         careful = patience <= 0
-        reach = jnp.where(leaving, (inside - point) / (target - point), 1)
-        first = reach.min()
-        push = jnp.where(careful & leaving.any(), 0, push)
-        leaving &= ~careful | (reach <= first)
-        advanced = jnp.clip(point + first * (target - point), jnp.minimum(point, inside), jnp.maximum(point, inside))
+        leaving = reaches(point, target, inside) <= jnp.where(careful, jnp.minimum(first_edge * (1 + 8 * eps), 1), 1)
+        entering = (push != 0) & ~(careful & (first_edge < 2))
+        advanced = jnp.clip(
+            point + first_edge * (target - point), jnp.minimum(point, inside), jnp.maximum(point, inside)
+        )
         point = jnp.where(leaving, inside, jnp.where(careful, advanced, point))
 
-        gain = jnp.abs(push) / scale
-        urgency = jnp.where(leaving, 2, jnp.where(push != 0, gain / gain.max(), -1))
+        urgency = jnp.where(leaving, jnp.inf, jnp.where(entering, jnp.minimum(jnp.abs(push) / slack, 1e30), 0))
         urgency, chosen = lax.top_k(urgency.astype(jnp.float32), min(BLOCK, size))
-        direction = jnp.where(urgency < 0, 0, jnp.where(urgency > 1, -1, 1)).astype(matrix.dtype)
+        direction = jnp.where(urgency == jnp.inf, -1, urgency > 0).astype(matrix.dtype)
         matrix, direction, singular = _exchange(matrix, chosen, direction)
         positive = jnp.where(swept, positive, jnp.where(point == 0, push < 0, point > 0))
         swept ^= jnp.any((chosen[:, None] == jnp.arange(size)) & (direction[:, None] != 0), axis=0)
-        progress = jnp.minimum(count, state.fewest), jnp.where(singular, 0, patience), state.rounds + 1
+        progress = jnp.minimum(violations, state.fewest), jnp.where(singular, 0, patience), state.rounds + 1
         return _Round(matrix, swept, positive, point, *inspect(matrix, swept, positive, point), *progress)
 
+    eps = jnp.finfo(start.dtype).eps
     position = tableau.matrix, tableau.swept, jnp.where(start == 0, gradient < 0, start > 0), start
-    counts = jnp.int32(size + 1), jnp.int32(PATIENCE), jnp.int32(0)
-    end = lax.while_loop(unfinished, exchange, _Round(*position, *inspect(*position), *counts))
-    return tableau._replace(matrix=end.matrix, swept=end.swept), jnp.where(outside(end).any(), end.point, end.target)
+    begin = _Round(*position, *inspect(*position), jnp.int32(size + 1), jnp.int32(PATIENCE), jnp.int32(0))
+    end = lax.while_loop(lambda state: (state.violations > 0) & (state.rounds < 2 * size + 50), exchange, begin)
+    return tableau._replace(matrix=end.matrix, swept=end.swept), jnp.where(end.first_edge < 2, end.point, end.target)

@@ -1,5 +1,6 @@
 """The one place that picks a solver from a problem's structure."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,19 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxshrink.arrays import fetched, first, is_traced, stacked
 from jaxshrink.errors import Status
-from jaxshrink.solvers import bases, direct, working_sets
-from jaxshrink.solvers.batching import each, is_traced
+from jaxshrink.solvers import bases, direct, lasso, working_sets
+from jaxshrink.solvers.batching import each
 from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict
 from jaxshrink.solvers.factored import Factored
-from jaxshrink.solvers.losses import Loss, Rows
+from jaxshrink.solvers.losses import Loss, Moments, Rows
 from jaxshrink.solvers.matrix_free import MatrixFree
 from jaxshrink.solvers.newton import TEAM, Model, walk
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.task import Lane, Task
 
 DENSE = 4096  # the most parameters whose Hessian is formed when there is another way
-BATCH_ENTRIES = 2**27  # the most matrix entries that fits side by side may hold
+BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 TEAM_SIZE = 33  # a CPU multiplies a tall matrix by this many vectors almost as fast as by a few
 TEAM_ITERATIONS = 25  # a member that needs more is better off with a Hessian of its own
 
@@ -33,13 +35,14 @@ def solve(task: Task, lams: Array, settings: Settings) -> Solution:
     | L1 penalty, many columns                   | `working_sets`, with Newton's method on each            |
     | ridge, many more columns than rows         | one of those below, in the `row_space`                  |
     | least squares, quadratic penalty           | `direct`                                                |
+    | least squares, lasso, values visible       | `lasso`                                                 |
     | GLM, no prior                              | Newton's method, on `orthonormal` columns               |
     | GLM, many rows, several fits               | Newton's method, as a team that shares one Hessian      |
     | group norms, or over `DENSE` parameters    | Newton's method, `MatrixFree`                           |
     | anything else                              | Newton's method, `Factored`; on moments if least squares |
     """
     rows, lanes = task.rows, task.lanes
-    penalty, (m, n) = outline(lanes.penalty), rows.columns.shape
+    penalty, (m, n) = first(lanes.penalty), rows.columns.shape
     classes, visible = int(np.prod(rows.likelihood.eta_shape)), not is_traced(task, lams, settings)
 
     if has_sparse_solution(penalty) and not settings.cautious:
@@ -51,17 +54,15 @@ def solve(task: Task, lams: Array, settings: Settings) -> Solution:
         settings = replace(settings, max_active=columns_apart(rows, lanes.penalty))
         return each(_in_row_space, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
     if rows.likelihood.least_squares:
-        if task.blocks is not None and m <= DENSE:
-            lanes = _with_moments(task)
+        if m <= DENSE and (task.folds or not penalty.is_quadratic):
+            lanes, solver = lanes._replace(data=task.moments()), _on_moments
+            if visible and _is_plain_lasso(lanes.penalty, lams) and not settings.cautious:
+                solver = _by_pivoting
+            return each(solver, lanes, task.resolution, lams, settings, side_by_side=settings.side_by_side)
     elif visible and len(lams) > 1 and n * m > 5e5 and n > 20 * m and not settings.cautious:
         if _method(penalty, m * classes) is Factored and not _is_flat(penalty):
-            return _as_team(rows, lanes, lams, settings)
-    return each(_on_lane, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
-
-
-def outline(penalties: Penalty) -> Penalty:
-    """The shapes of one lane's penalty, which are all that the choice of a solver may depend on."""
-    return jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape[1:], part.dtype), penalties)
+            return fetched(_as_team(rows, lanes, lams, settings))
+    return each(_on_rows, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
 
 
 def has_sparse_solution(penalty: Penalty) -> bool:
@@ -98,44 +99,60 @@ def _method(penalty: Penalty, size: int) -> type[Model]:
     return MatrixFree if penalty.groups is not None or (size > DENSE and not _is_flat(penalty)) else Factored
 
 
-@jax.jit
-def _with_moments(task: Task) -> Lane:
-    def moments(weights: Array, columns: Array, y: Array) -> Loss:
-        return task.rows._replace(columns=columns, y=y, weights=weights).moments()
+def _is_plain_lasso(penalties: Penalty, lams: Array) -> bool:
+    """Whether every fit is sure to exist, and one tableau serves them all."""
+    if penalties.l1 is None or penalties.precision is not None or penalties.groups is not None:
+        return False
+    return (
+        len(lams) > 1 and bool(lams.min() > 0) and bool(np.all((penalties.l1 > 0) | penalties.pinned, axis=0)[1:].all())
+    )
 
-    assert task.blocks is not None
-    rows = task.rows
-    return task.lanes._replace(moments=task.blocks.training_means(moments, rows.weights, rows.columns, rows.y))
+
+def _by_pivoting(lane: Lane, resolution: Array, lams: Array, settings: Settings) -> Solution:
+    return _for_each_response(lasso.walk, lane.data, lane, lams, settings)
 
 
-def _on_lane(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: Settings) -> Solution:
-    """The fits (R, L, ...) of one lane, on all of its columns."""
-    rows, penalty, m = rows._replace(weights=lane.weights), lane.penalty, len(resolution)
-    loss: Loss = rows if lane.moments is None else lane.moments
-    if rows.likelihood.least_squares and penalty.is_quadratic and (m <= DENSE or _is_flat(penalty)):
-        return direct.solve(loss, penalty, lams, resolution, settings)
+def _on_moments(lane: Lane, resolution: Array, lams: Array, settings: Settings) -> Solution:
+    """The least-squares fits (R, L, m) of one lane."""
+    moments: Moments = lane.data
+    if lane.penalty.is_quadratic:
+        return direct.solve(moments, lane.penalty, lams, resolution, settings)
+    return _by_newton(moments, lane, lams, settings)
+
+
+def _on_rows(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: Settings) -> Solution:
+    """The fits (R, L, ...) of one lane."""
+    rows, penalty = rows._replace(weights=lane.data), lane.penalty
+    if rows.likelihood.least_squares and penalty.is_quadratic and (len(resolution) <= DENSE or _is_flat(penalty)):
+        return direct.solve(rows, penalty, lams, resolution, settings)
     if not _is_flat(penalty):
-        return _by_newton(loss.condensed() if m <= DENSE else loss, penalty, lams, lane.start, settings)
+        return _by_newton(rows, lane, lams, settings)
     basis = bases.orthonormal(rows, penalty, resolution)
     settings = replace(settings, max_iter=jnp.where(basis.exists, settings.max_iter, 0))
-    solution = _by_newton(basis.rows, penalty, lams, basis.to_new(lane.start), settings)
+    solution = _by_newton(basis.rows, lane._replace(start=basis.to_new(lane.start)), lams, settings)
     status = jnp.where(basis.exists, solution.status, int(Status.NO_SOLUTION))
     return Solution(basis.to_old(solution.theta), status, solution.kkt)
 
 
-def _by_newton(loss: Loss, penalty: Penalty, lams: Array, starts: Array, settings: Settings) -> Solution:
-    """The fits (R, L, ...) of each response. Side by side, the grid is cut into as many strands as memory allows."""
-    size = starts[0].size
-    method = _method(penalty, size)
+def _by_newton(loss: Loss, lane: Lane, lams: Array, settings: Settings) -> Solution:
+    walker = partial(walk, method=_method(lane.penalty, lane.start[0].size))
+    return _for_each_response(walker, loss, lane, lams, settings)
+
+
+def _for_each_response(
+    walker: Callable[..., Solution], loss: Loss, lane: Lane, lams: Array, settings: Settings
+) -> Solution:
+    """The fits (R, L, ...). Side by side, the grid is cut into as many strands as memory allows."""
+    starts, size = lane.start, lane.start[0].size
     footprint = size * max(size, loss.responses[0].shape[-1]) * len(starts)
-    strands = min(len(lams), max(1, BATCH_ENTRIES // 16 // footprint)) if settings.side_by_side else 1
+    strands = min(len(lams), max(1, BATCH_ENTRIES // footprint)) if settings.side_by_side else 1
 
     def solve_response(own: tuple[tuple[Array, ...], Array]) -> Solution:
-        down = partial(walk, loss.for_response(*own[0]), penalty, start=own[1], settings=settings, method=method)
+        down = partial(walker, loss.for_response(*own[0]), lane.penalty, start=own[1], settings=settings)
         return down(lams) if strands == 1 else _braided(jax.vmap(down)(_strands(lams, strands)), len(lams))
 
     if len(starts) == 1:
-        return jax.tree.map(lambda x: x[None], solve_response(jax.tree.map(lambda x: x[0], (loss.responses, starts))))
+        return stacked([solve_response(first((loss.responses, starts)))])
     return lax.map(solve_response, (loss.responses, starts), batch_size=len(starts) if settings.side_by_side else None)
 
 
@@ -151,12 +168,12 @@ def _braided(solution: Solution, length: int) -> Solution:
 
 @jax.jit
 def _as_team(rows: Rows, lanes: Lane, lams: Array, settings: Settings) -> Solution:
-    count = len(lanes.weights)
+    count = len(lanes.data)
     strands = max(1, min(TEAM_SIZE // count, len(lams) // 30))  # a strand's steps must stay short
     settings = replace(settings, max_iter=jnp.minimum(settings.max_iter, TEAM_ITERATIONS))
 
     def member(lane: Lane, lams: Array) -> Solution:
-        own = rows._replace(y=rows.y[0], weights=lane.weights)
+        own = rows._replace(y=rows.y[0], weights=lane.data)
         return walk(own, lane.penalty, lams, lane.start[0], settings, leader=strands // 2)
 
     members = jax.tree.map(lambda x: jnp.repeat(x, strands, axis=0), lanes)
@@ -167,11 +184,11 @@ def _as_team(rows: Rows, lanes: Lane, lams: Array, settings: Settings) -> Soluti
 
 def _in_row_space(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: Settings) -> Solution:
     assert settings.max_active is not None
-    rows = rows._replace(weights=lane.weights)
+    rows = rows._replace(weights=lane.data)
     basis = bases.row_space(rows, lane.penalty, resolution, settings.max_active)
-    reduced = Lane(lane.weights, basis.penalty, basis.to_new(lane.start))
+    reduced = Lane(lane.data, basis.penalty, basis.to_new(lane.start))
     # The certificate that counts is on the original columns, so leave it some room.
-    inner = _on_lane(reduced, basis.rows, basis.resolution, lams, replace(settings, tol=settings.tol / 16))
+    inner = _on_rows(reduced, basis.rows, basis.resolution, lams, replace(settings, tol=settings.tol / 16))
     theta = basis.to_old(inner.theta)
 
     def check(y: Array, theta: Array, lam: Array) -> Array:
@@ -182,19 +199,13 @@ def _in_row_space(lane: Lane, rows: Rows, resolution: Array, lams: Array, settin
     return Solution(theta, status, kkt, inner.df)
 
 
-@jax.jit
-def _response(task: Task, index: Array) -> tuple[Rows, Lane]:
+def _response(task: Task, index: Array | int) -> tuple[Rows, Lane]:
     return task.rows.for_response(task.rows.y[index]), task.lanes._replace(start=task.lanes.start[:, index])
-
-
-@jax.jit
-def _stack_responses(solutions: list[Solution]) -> Solution:
-    return jax.tree.map(lambda *parts: jnp.stack(parts, axis=1), *solutions)
 
 
 def _on_growing_sets(task: Task, lams: Array, settings: Settings, largest: int) -> Solution:
     responses = (_response(task, index) for index in range(len(task.rows.y)))
-    return _stack_responses([working_sets.solve_growing(*own, lams, settings, largest) for own in responses])
+    return stacked([working_sets.solve_growing(*own, lams, settings, largest) for own in responses], axis=1)
 
 
 def _on_fixed_sets(task: Task, lams: Array, settings: Settings) -> Solution:

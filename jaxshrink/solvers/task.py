@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxshrink.pytrees import PyTree, static
+from jaxshrink.arrays import local, namespace, stacked
 from jaxshrink.solvers.losses import Moments, Rows
 from jaxshrink.solvers.penalty import Penalty
 
@@ -15,44 +15,39 @@ from jaxshrink.solvers.penalty import Penalty
 class Lane(NamedTuple):
     """One weighting of the rows: all of them, or a fold's training set."""
 
-    weights: Array  # (n,), summing to 1
+    data: Any  # weights (n,) that sum to 1; a solver may put the rows' `Moments` in their place
     penalty: Penalty
     start: Array  # (R, m) or (1, K, m)
-    moments: Moments | None = None  # where they were formed for all lanes at once
-
-
-class Blocks(PyTree):
-    """The folds of rows that are sorted by fold."""
-
-    labels: Array  # (n,), from 0
-    starts: Array  # (folds,)
-    size: int = static()  # no fold has more rows
-
-    def map(self, function: Callable[..., Any], weights: Array, *arrays: Array) -> Any:
-        """``function(weights, *arrays)`` on each fold's own rows, which are on the last axis."""
-
-        def on_fold(fold: Array) -> Any:
-            def window(array: Array) -> Array:
-                return lax.dynamic_slice_in_dim(array, self.starts[fold], self.size, axis=-1)
-
-            return function(jnp.where(window(self.labels) == fold, window(weights), 0), *map(window, arrays))
-
-        return lax.map(on_fold, jnp.arange(len(self.starts)))
-
-    def training_means(self, function: Callable[..., Any], weights: Array, *arrays: Array) -> Any:
-        """Weighted sums over all rows and then over each training set, per unit weight, reading the rows once."""
-        sums, totals = self.map(lambda weights, *arrays: (function(weights, *arrays), weights.sum()), weights, *arrays)
-
-        def complement(own: Array) -> Array:
-            return own.sum(0) - jnp.concatenate([jnp.zeros_like(own[:1]), own])
-
-        return jax.tree.map(lambda own: complement(own) / complement(totals).reshape(-1, *[1] * (own.ndim - 1)), sums)
 
 
 class Task(NamedTuple):
-    """Fits of R responses in F lanes. The first lane is all the rows, and any others are the folds of ``blocks``."""
+    """Fits of R responses in F lanes. The first lane is all the rows, and each other one leaves out a fold."""
 
     rows: Rows  # y is (R, n)
     lanes: Lane  # with a leading axis F
     resolution: Array  # (m,), the rounding error in each standardised column
-    blocks: Blocks | None = None
+    folds: tuple[slice, ...] = ()  # each fold's rows are together
+
+    def moments(self) -> Moments:
+        """Every lane's moments, from one pass over the rows."""
+        rows, columns = self.rows, local(self.rows.columns)
+
+        def own(fold: slice) -> Moments:
+            return rows._replace(columns=columns[:, fold], y=rows.y[:, fold], weights=rows.weights[fold]).moments()
+
+        return training_means(own, rows.weights, self.folds) if self.folds else stacked([own(slice(None))])
+
+
+def training_means(function: Callable[[slice], Any], weights: np.ndarray, folds: tuple[slice, ...]) -> Any:
+    """The weighted sums ``function(rows)`` over all rows and then over each training set, per unit of weight."""
+
+    def complements(*own: Any) -> list[Any]:
+        total = sum(own)
+        return [total, *(total - part for part in own)]
+
+    shares = complements(*(weights[fold].sum() for fold in folds))
+
+    def means(*own: Any) -> Any:
+        return namespace(own).stack([part / share for part, share in zip(complements(*own), shares, strict=True)])
+
+    return jax.tree.map(means, *map(function, folds))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxshrink.arrays import fetched
 from jaxshrink.errors import Status
 from jaxshrink.solvers.batching import each
 from jaxshrink.solvers.certificate import Settings, Solution, violations, with_prior
@@ -40,7 +41,7 @@ def _priority(penalty: Penalty, theta: Array, gradient: Array, lam: Array) -> Ar
 @jax.jit
 def _begin(rows: Rows, lanes: Lane, lam: Array) -> _Position:
     def begin(lane: Lane) -> _Position:
-        gradient = rows._replace(weights=lane.weights).at(lane.start).gradient
+        gradient = rows._replace(weights=lane.data).at(lane.start).gradient
         return _Position(lane.start, _priority(lane.penalty, lane.start, gradient, lam))
 
     return jax.vmap(begin)(lanes)
@@ -53,7 +54,7 @@ def _solve_on_set(
     (lane, (theta, priority)), size = own, settings.max_active
     assert size is not None
     chosen = lax.top_k(priority.astype(jnp.float32), size)[1]  # ties go to the lower index, so the intercept is first
-    subset = rows.take(chosen)._replace(weights=lane.weights)
+    subset = rows.take(chosen)._replace(weights=lane.data)
     solution = walk(subset.condensed(), lane.penalty.take(chosen), lams, theta[..., chosen], settings)
     spread = jnp.zeros((len(lams), *theta.shape), theta.dtype).at[..., chosen].set(solution.theta, unique_indices=True)
     inside = jnp.zeros(len(priority), bool).at[chosen].set(True, unique_indices=True)
@@ -71,7 +72,7 @@ def _review(
     lams, ahead = lams[:-1], lams[-1]
 
     def check(lane: Lane, theta: Array, eta: Array, lam: Array) -> tuple[Array, Array]:
-        point = with_prior(rows._replace(weights=lane.weights).at_eta(eta), lane.penalty, theta, lam)
+        point = with_prior(rows._replace(weights=lane.data).at_eta(eta), lane.penalty, theta, lam)
         breach = violations(point, lane.penalty, theta, lam, tol)
         return point.gradient, breach.reshape(-1, theta.shape[-1]).max(0)
 
@@ -112,11 +113,6 @@ def _spans(lams: Array) -> Array:
     return lams[np.minimum(index, len(lams) - 1)]
 
 
-@partial(jax.jit, static_argnums=1)
-def _joined(spans: list[Solution], length: int) -> Solution:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1)[:, :length], *spans)
-
-
 def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, largest: int) -> Solution:
     """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns."""
     spans, size = _spans(np.asarray(lams)), min(SMALLEST, largest)  # type: ignore[arg-type]
@@ -130,8 +126,8 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, larg
             solution, position, done = _attempt(rows, lanes, position, span, replace(settings, max_active=size))
             if done or required.max() >= largest:
                 break
-        solutions.append(solution)
-    return _joined(solutions, len(lams))
+        solutions.append(fetched(solution))
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, : len(lams)], *solutions)
 
 
 def solve_fixed(rows: Rows, lanes: Lane, lams: Array, settings: Settings) -> Solution:

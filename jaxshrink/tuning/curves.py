@@ -7,11 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxshrink.arrays import is_traced
 from jaxshrink.fitting.engine import Estimates
 from jaxshrink.fitting.results import Fit, Path, responses_last
 from jaxshrink.fitting.verbs import joined
 from jaxshrink.inputs.call import Call
-from jaxshrink.solvers.batching import is_traced
 
 
 def pooled(losses: Any, fold_weights: Any) -> tuple[Any, Any]:

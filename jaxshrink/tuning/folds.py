@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxshrink.arrays import is_traced
 from jaxshrink.errors import InputError
 from jaxshrink.inputs import checks
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import Domain
-from jaxshrink.solvers.batching import is_traced
 
 
 class Folds(NamedTuple):

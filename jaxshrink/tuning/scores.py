@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxshrink.arrays import is_traced
 from jaxshrink.errors import InputError
 from jaxshrink.fitting.results import mean_response
 from jaxshrink.inputs import checks
 from jaxshrink.inputs.problem import Problem, round_up
 from jaxshrink.objectives import Likelihood
-from jaxshrink.solvers.batching import is_traced
 from jaxshrink.tuning.folds import Folds
 
 Loss = str | Callable[[Any, Any], Any]

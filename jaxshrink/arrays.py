@@ -1,0 +1,48 @@
+"""Helpers for code that serves visible and traced arrays alike.
+
+XLA takes tens of milliseconds to compile each operation, which is far longer than the bookkeeping around a solver takes
+to run. So that bookkeeping is written once against `namespace`, and runs in NumPy whenever its values can be seen.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any leaf of ``values`` is a tracer, whose value cannot be seen."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def namespace(*values: Any) -> Any:
+    """``jax.numpy`` if any leaf of ``values`` is a JAX array, and otherwise NumPy."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)) else np
+
+
+def fetched(values: Any) -> Any:
+    """A pytree with its visible arrays as NumPy, which may be read-only."""
+    return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, jax.Array) and not is_traced(x) else x, values)
+
+
+def local(array: Any) -> Any:
+    """A large array as NumPy if that copies nothing, and otherwise left on its devices."""
+    if isinstance(array, jax.Array) and not is_traced(array) and [d.platform for d in array.devices()] == ["cpu"]:
+        return np.asarray(array)
+    return array
+
+
+def constant(values: Any) -> Any:
+    """``stop_gradient`` that leaves NumPy arrays as they are."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, values)
+
+
+def first(values: Any) -> Any:
+    """The first entry of each leaf."""
+    return jax.tree.map(lambda x: x[0], values)
+
+
+def stacked(values: list[Any], axis: int = 0) -> Any:
+    """Like pytrees as one, with a new axis."""
+    return jax.tree.map(lambda *parts: namespace(parts).stack(parts, axis), *values)
