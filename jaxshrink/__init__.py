@@ -3,6 +3,7 @@
 from jaxshrink.errors import ConvergenceError, InputError, NoSolutionError, Status
 from jaxshrink.fitting.results import Fit, Path
 from jaxshrink.fitting.verbs import fit, log_posterior, path
+from jaxshrink.inference import *  # noqa: F403
 from jaxshrink.objectives import (
     Binomial,
     ElasticNetPrior,
@@ -18,6 +19,7 @@ from jaxshrink.objectives import (
     Prior,
     Tweedie,
 )
+from jaxshrink.selection import *  # noqa: F403
 from jaxshrink.tuning.cross_validation import CrossValidation, cross_validate
 
 __all__ = [

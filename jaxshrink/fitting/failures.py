@@ -53,7 +53,7 @@ def _refuse_hopeless(problem: Problem) -> None:
     n = int(np.count_nonzero(problem.weights))
     if p + problem.intercept > n:
         X = np.asarray(problem.X)[problem.weights > 0]
-        varying = int(np.sum((X != X[0] * problem.intercept).any(0)))
+        varying = int(np.sum((X[0] * problem.intercept != X).any(0)))
         if varying + problem.intercept > n:
             raise NoSolutionError(
                 f"X has too few rows ({n}) to determine its columns ({varying}) alone: {ADD_A_PRIOR}."

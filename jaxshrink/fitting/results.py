@@ -166,6 +166,18 @@ class Path(Fitted):
         """As `Fit.predict`, with a leading axis for the lams."""
         return self._predict(X, offset, kind, self.coef, self.intercept)
 
+    @property
+    def fraction(self) -> Any:
+        """The lasso's shrinkage fraction s (L,): ``sum(abs(u))``, over its value at the smallest lam.
+
+        That value is least squares' if the path ends at ``lam=0``, as `lars` does.
+        """
+        mean, scale = getattr(self.prior, "mean", 0), getattr(self.prior, "scale", None)
+        sizes = abs((self.coef.swapaxes(1, -1) - mean) / (1 if scale is None else scale)).sum(-1)
+        sizes = sizes.sum(1) if self.likelihood.eta_shape else sizes
+        full = sizes[self.lams.argmin()]
+        return sizes / (full + (full == 0))
+
     def __len__(self) -> int:
         return len(self.lams)
 

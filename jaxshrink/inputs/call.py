@@ -45,11 +45,16 @@ class Backend(NamedTuple):
         devices = max(arrays, key=lambda array: array.size).devices()
         return cls(dtype, returns_jax=True, device=next(iter(devices)) if len(devices) == 1 else None)
 
+    @property
+    def platform(self) -> str:
+        return jax.default_backend() if self.device is None else self.device.platform
+
     @contextmanager
     def computing(self) -> Iterator[None]:
         """JAX's settings for the span of one call."""
         with ExitStack() as stack:
-            stack.enter_context(jax.default_matmul_precision("highest"))
+            if self.platform != "cpu":  # a CPU never cuts corners, and asking slows its products several times
+                stack.enter_context(jax.default_matmul_precision("highest"))
             if not self.traced:
                 stack.enter_context(np.errstate(all="ignore"))  # as in JAX, and results are certified anyway
                 stack.enter_context(jax.core.eval_context())  # values stay visible inside a caller's jit
@@ -165,8 +170,7 @@ def _settings(backend: Backend, tol: Any, max_iter: Any, max_active: Any, batchi
     max_iter = max_iter if is_traced(max_iter) else np.int32(min(checks.whole("max_iter", max_iter, 1), 2**31 - 1))
     max_active = None if max_active is None else checks.whole("max_active", max_active, 1)
     if checks.one_of("batching", batching, ("auto", "vmap", "sequential")) == "auto":
-        platform = jax.default_backend() if backend.device is None else backend.device.platform
-        batching = "sequential" if platform == "cpu" else "vmap"
+        batching = "sequential" if backend.platform == "cpu" else "vmap"
     return Settings(tol, max_iter, max_active, side_by_side=batching == "vmap")
 
 

@@ -23,11 +23,12 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
         return stacked([fetched(_alone(function, first(lanes), shared))])
     if side_by_side or is_traced(lanes, shared):
         return fetched(_together(function, side_by_side, lanes, shared))
-    x64, device, lanes = jax.enable_x64.value, jax.default_device.value, fetched(lanes)
+    x64, device, precision = jax.enable_x64.value, jax.default_device.value, jax.default_matmul_precision.value
+    lanes = fetched(lanes)
 
     def run(index: int) -> Any:
         # Threads do not inherit these settings.
-        with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision("highest"):
+        with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
             return fetched(_alone(function, jax.tree.map(lambda part: part[index], lanes), shared))
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:

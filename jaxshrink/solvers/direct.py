@@ -93,7 +93,7 @@ def solve(loss: Loss, penalty: Penalty, lams: Array, resolution: Array, settings
         own, gains = loss.for_response(*response), factors.gains(lam)
 
         def refine(_: int, theta: Array) -> Array:
-            gradient = own.at(theta).gradient + jax.grad(penalty.smooth)(theta, lam)
+            gradient = own.gradient(theta) + jax.grad(penalty.smooth)(theta, lam)
             return theta - basis @ (gains * (gradient @ basis))
 
         # Moments hold no more than the factors do, so only rows have much to give to further steps.

@@ -20,7 +20,7 @@ def walk(loss: Moments, penalty: Penalty, lams: Array, start: Array, settings: S
     ) -> tuple[tuple[pivoting.Tableau, Array], Array]:
         (tableau, theta), (lam, slack) = state, own
         limits = penalty.lower, penalty.upper
-        state = pivoting.minimize_model(tableau, theta, loss.at(theta).gradient, penalty.slopes(lam), *limits, slack)
+        state = pivoting.minimize_model(tableau, theta, loss.gradient(theta), penalty.slopes(lam), *limits, slack)
         return state, state[1]
 
     tableau = pivoting.unswept(loss.gram, least_damping(penalty, jnp.ones_like(lams[0])))

@@ -67,8 +67,13 @@ class Rows(NamedTuple):
 
     def at_eta(self, eta: Array) -> Point:
         """The loss at the linear predictors ``eta``."""
-        slopes, curvature = self.slopes(eta), _own(self.curvatures(eta)).sum()
-        return Point(self.losses(eta).sum(), slopes @ self.columns.T, jnp.abs(slopes).sum(), curvature)
+        # Fused into their sums, these would each be evaluated anew and without vector instructions.
+        by_row = self.losses(eta), self.slopes(eta), _own(self.curvatures(eta))
+        losses, slopes, curvatures = lax.optimization_barrier(by_row)
+        return Point(losses.sum(), (self.columns @ slopes.T).T, jnp.abs(slopes).sum(), curvatures.sum())
+
+    def gradient(self, theta: Array) -> Array:
+        return (self.columns @ self.slopes(self.eta(theta)).T).T
 
     def at(self, theta: Array) -> Point:
         return self.at_eta(self.eta(theta))
@@ -119,8 +124,11 @@ class Moments(NamedTuple):
     linear: Array  # (m,)
     terms: Array
 
+    def gradient(self, theta: Array) -> Array:
+        return self.gram @ theta - self.linear
+
     def at(self, theta: Array) -> Point:
-        gradient = self.gram @ theta - self.linear
+        gradient = self.gradient(theta)
         return Point(theta @ (gradient - self.linear) / 2, gradient, self.terms, jnp.ones_like(self.terms))
 
     def hessian(self, theta: Array) -> Array:

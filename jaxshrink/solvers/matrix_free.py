@@ -65,7 +65,7 @@ class MatrixFree(NamedTuple):
 
     def _operator(self, loss: Loss, penalty: Penalty, theta: Array, lam: Array) -> Operator:
         def gradient(theta: Array) -> Array:
-            return loss.at(theta).gradient + jax.grad(lambda t: penalty.smooth(t, lam) + penalty.rough(t, lam))(theta)
+            return loss.gradient(theta) + jax.grad(lambda t: penalty.smooth(t, lam) + penalty.rough(t, lam))(theta)
 
         hessian = jax.linearize(gradient, theta)[1]
         return lambda v: hessian(v) + self.damping * self.diagonal * v

@@ -48,7 +48,7 @@ def solve(task: Task, lams: Array, settings: Settings) -> Solution:
     if has_sparse_solution(penalty) and not settings.cautious:
         if not visible and (size := working_set_size(rows, penalty, settings)) < m:
             return _on_fixed_sets(task, lams, replace(settings, max_active=size))
-        if visible and (m > max(n, 2 * working_sets.SMALLEST) or m * classes > DENSE // 4):
+        if visible and (m > max(n, working_sets.SIZES[1]) or m * classes > DENSE // 4):
             return _on_growing_sets(task, lams, settings, min(m, DENSE // classes))
     if is_wide_ridge(rows, penalty) and not settings.cautious:
         settings = replace(settings, max_active=columns_apart(rows, lanes.penalty))

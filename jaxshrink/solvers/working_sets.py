@@ -19,7 +19,7 @@ from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.task import Lane
 
 SPAN = 5  # lams solved on one working set
-SMALLEST = 128  # sets double from here, as each size is compiled anew
+SIZES = 192, 384, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
 ATTEMPTS = 50  # at one span of lams, on a set of fixed size
 
 
@@ -41,7 +41,7 @@ def _priority(penalty: Penalty, theta: Array, gradient: Array, lam: Array) -> Ar
 @jax.jit
 def _begin(rows: Rows, lanes: Lane, lam: Array) -> _Position:
     def begin(lane: Lane) -> _Position:
-        gradient = rows._replace(weights=lane.data).at(lane.start).gradient
+        gradient = rows._replace(weights=lane.data).gradient(lane.start)
         return _Position(lane.start, _priority(lane.penalty, lane.start, gradient, lam))
 
     return jax.vmap(begin)(lanes)
@@ -115,14 +115,14 @@ def _spans(lams: Array) -> Array:
 
 def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, largest: int) -> Solution:
     """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns."""
-    spans, size = _spans(np.asarray(lams)), min(SMALLEST, largest)  # type: ignore[arg-type]
+    spans, size = _spans(np.asarray(lams)), 0  # type: ignore[arg-type]
     position, solutions = _begin(rows, lanes, spans[0, -2]), []
     for span in spans:
         for attempt in range(ATTEMPTS):
             priority = np.asarray(position.priority)
             required, likely = np.isinf(priority).sum(1), (priority > 1).sum(1)
             wanted = np.minimum(likely, 1.25 * required + 64).max() * (1 + attempt / 8)
-            size = min(max(size, 2 ** int(np.ceil(np.log2(wanted)))), largest)
+            size = min([largest, *(roomy for roomy in SIZES if roomy >= max(size, wanted))])
             solution, position, done = _attempt(rows, lanes, position, span, replace(settings, max_active=size))
             if done or required.max() >= largest:
                 break
