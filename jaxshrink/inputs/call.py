@@ -88,6 +88,10 @@ class Call(PyTree):
     schema: Schema = static()
     backend: Backend = static()
 
+    def per_row(self, name: str, values: Any) -> Any:
+        """A verb's own argument with a value for each row, or the name of such a column, for the rows kept (n,)."""
+        return checks.per_row(name, checks.as_array(name, values), len(self.problem.weights))
+
     def lams(self, lams: Any) -> Any:
         """A checked grid (L,), or None for the default."""
         if self.problem.prior is None:
@@ -116,11 +120,13 @@ def posed(
     max_iter: int = MAX_ITER,
     max_active: int | None = None,
     batching: str = "auto",
+    missing: str = "raise",
     others: Any = (),
 ) -> Iterator[Call]:
     """Check the arguments that verbs share, and compute in the way that they, and the verb's ``others``, select."""
     backend = Backend.of(X, y, likelihood, prior, weights, offset, lower, upper, others)
     dtype = backend.dtype
+    checks.one_of("missing", missing, ("raise", "drop"))
     with backend.computing():
         X, schema, rows = tables.read(X, dtype)
         n = len(X)

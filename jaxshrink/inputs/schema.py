@@ -23,6 +23,7 @@ class Schema:
     has_offset: bool = False
     has_intercept: bool = True
     n_responses: int = 1
+    dropped_rows: int = 0  # for missing values
 
     @property
     def column_names(self) -> tuple[str, ...]:
