@@ -1,1 +1,5 @@
 """Standard errors, intervals and tests."""
+
+from jaxshrink.inference.columns import Orthogonalization, orthogonalize, standardize
+
+__all__ = ["Orthogonalization", "orthogonalize", "standardize"]
