@@ -31,6 +31,10 @@ class Schema:
         return self.names or tuple(f"x{j}" for j in range(self.n_columns))
 
     @property
+    def response_names(self) -> tuple[str, ...]:
+        return tuple(f"y{k}" for k in range(self.n_responses))
+
+    @property
     def terms(self) -> tuple[Term, ...]:
         return tuple(Term(name, (j,), frozenset({name})) for j, name in enumerate(self.column_names))
 
