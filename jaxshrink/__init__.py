@@ -21,6 +21,9 @@ from jaxshrink.objectives import (
 )
 from jaxshrink.selection import *  # noqa: F403
 from jaxshrink.tuning.cross_validation import CrossValidation, cross_validate
+from jaxshrink.tuning.descent import Tuned, tune
+from jaxshrink.tuning.leave_one_out import LeaveOneOut, leave_one_out
+from jaxshrink.tuning.relaxed import Relaxed, relax
 
 __all__ = [
     "Binomial",
@@ -34,6 +37,7 @@ __all__ = [
     "GroupLaplacePrior",
     "InputError",
     "LaplacePrior",
+    "LeaveOneOut",
     "Likelihood",
     "Multinomial",
     "NegativeBinomial",
@@ -41,10 +45,15 @@ __all__ = [
     "Path",
     "Poisson",
     "Prior",
+    "Relaxed",
     "Status",
+    "Tuned",
     "Tweedie",
     "cross_validate",
     "fit",
+    "leave_one_out",
     "log_posterior",
     "path",
+    "relax",
+    "tune",
 ]

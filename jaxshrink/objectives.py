@@ -366,6 +366,11 @@ class ScaledPrior(Prior):
         return None
 
     @property
+    def is_sparse(self) -> bool:
+        """Whether the penalty has norms, which put coefficients exactly on the mean."""
+        return type(self).slopes is not ScaledPrior.slopes
+
+    @property
     def separable(self) -> bool:
         """Whether `quadratic` has no cross terms."""
         return True
@@ -444,9 +449,10 @@ class GroupLaplacePrior(ScaledPrior):
     """The group lasso: the penalty is the sum over groups of ``factor[g] * sqrt(size[g]) * norm(u[g])``.
 
     Args:
-        groups: (p,), a label for each column.
+        groups: (p,), a label for each column; ``"terms"``, which makes each categorical or spline a group; or by name,
+            as ``{column: label}`` or ``{label: [columns]}``, where a term left out is a group of its own.
         scale: () or (p,), in the coefficients' units. None takes ``1 / sd(column)``.
-        factor: () or (groups,), in the sorted order of the labels.
+        factor: () or (groups,), in the sorted order of the labels; or ``{label: factor}``.
     """
 
     groups: Any = static()
@@ -454,7 +460,14 @@ class GroupLaplacePrior(ScaledPrior):
     factor: Any = setting(1.0, NON_NEGATIVE, per="group")
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "groups", tuple(np.ravel(self.groups).tolist()))  # static fields are hashed
+        # Static fields are hashed. Names are kept as pairs of a column and its label, until there are data to match.
+        groups = self.groups
+        if hasattr(groups, "items"):
+            pairs = ([(x, k) for x in v] if isinstance(v, list | tuple | set) else [(k, v)] for k, v in groups.items())
+            groups = frozenset(pair for own in pairs for pair in own)
+        elif not isinstance(groups, frozenset) and not (isinstance(groups, str) and groups == "terms"):
+            groups = tuple(np.ravel(groups).tolist())
+        object.__setattr__(self, "groups", groups)
 
     def slopes(self) -> Array:
         factor, sizes = self.setting("factor"), np.bincount(self.group_index)
@@ -462,6 +475,8 @@ class GroupLaplacePrior(ScaledPrior):
 
     @property
     def group_index(self) -> np.ndarray:
+        if not isinstance(self.groups, tuple):
+            raise InputError("groups goes by name, which depends on X. Give a label for each column, or use the prior of a fit.")
         return np.unique(self.groups, return_inverse=True)[1]
 
 

@@ -19,6 +19,7 @@ from jaxshrink.fitting.scaling import Coordinates, in_user_units, standardized
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import NON_NEGATIVE
 from jaxshrink.solvers import implicit, routes
+from jaxshrink.solvers.batching import in_turn
 from jaxshrink.solvers.certificate import Settings, Solution
 from jaxshrink.solvers.influence import degrees_of_freedom
 from jaxshrink.solvers.losses import Rows
@@ -118,34 +119,41 @@ def _reported(
 @jax.jit
 def solve_traced(problem: Problem, lams: Any, settings: Settings, init: Any = None) -> Estimates:
     """Differentiable fits on all rows. A failed one holds harmless numbers until `spoiled` is applied."""
+    lams = traced_lams(problem, settings) if lams is None else lams
     problem, sound = problem.sanitized()
     task, coordinates = standardized(problem, (), lax.stop_gradient(init))
-    penalty = first(task.lanes.penalty)
-    size = routes.working_set_size(task.rows, penalty, settings) if routes.has_sparse_solution(penalty) else None
-    size = size or len(task.resolution)
-
-    def solve(lams: Array, valid: Array) -> Solution:
-        order = jnp.argsort(-lams)
-        solution = routes.solve(*lax.stop_gradient((task, lams[order], settings)))
-        theta, status, kkt = (field[0][:, jnp.argsort(order)] for field in solution[:3])
-        status = jnp.where(valid, status, int(Status.BAD_INPUT))
-        loss = task.rows.condensed() if size == len(task.resolution) <= implicit.DENSE else task.rows
-
-        def attach(own: tuple[tuple[Array, ...], Array, Array]) -> Array:
-            response, thetas, ok = loss.for_response(*own[0]), *own[1:]
-            return lax.map(lambda fit: implicit.differentiable(response, penalty, *fit, size), (thetas, lams, ok))
-
-        return Solution(lax.map(attach, (loss.responses, theta, status == Status.OK))[None], status[None], kkt[None])
-
-    if lams is None:
-        empty = task.lanes.start[0]
-        if penalty.l1 is not None:
-            empty = solve(jnp.asarray(grids.empty_lam(empty.dtype)), sound).theta[0, :, 0]
-        lams = grids.default_lams(task, empty, problem.weights, problem.X.shape[1]) * coordinates.lam_unit
     valid = NON_NEGATIVE.contains(lams)
     working = jnp.where(valid, lams, 1) / coordinates.lam_unit
-    fields = _reported(problem, task, coordinates, solve(working, valid & sound), working, size)
-    return Estimates(lams, coordinates.sd, *(field[0] for field in fields))
+    solution = _differentiable_solution(task, working, settings, valid & sound)
+    size = routes.most_active(task.rows, first(task.lanes.penalty), settings)
+    return Estimates(lams, coordinates.sd, *first(_reported(problem, task, coordinates, solution, working, size)))
+
+
+def traced_lams(problem: Problem, settings: Settings) -> Array:
+    """`default_lams` under a transformation, where the grid has derivatives like anything else."""
+    problem, sound = problem.sanitized()
+    task, coordinates = standardized(problem)
+    empty, penalty = task.lanes.start[0], task.lanes.penalty
+    # Only for least squares with no free column is it known, without looking, that the start is the empty fit.
+    if penalty.l1 is not None and not (problem.likelihood.least_squares and penalty.uniform and not penalty.boxed):
+        solution = _differentiable_solution(task, jnp.asarray(grids.empty_lam(empty.dtype)), settings, sound)
+        empty = solution.theta[0, :, 0]
+    return grids.default_lams(task, empty, problem.weights, problem.X.shape[1]) * coordinates.lam_unit
+
+
+def _differentiable_solution(task: Task, lams: Array, settings: Settings, valid: Array) -> Solution:
+    order, penalty, m = jnp.argsort(-lams), first(task.lanes.penalty), len(task.resolution)
+    solution = routes.solve(*lax.stop_gradient((task, lams[order], settings)))
+    thetas, status, kkt = (field[0][:, jnp.argsort(order)] for field in solution[:3])
+    status = jnp.where(valid, status, int(Status.BAD_INPUT))
+    size = routes.most_active(task.rows, penalty, settings)
+    loss = task.rows.condensed() if size == m <= implicit.DENSE else task.rows
+
+    def of_response(own: tuple[tuple[Array, ...], Array, Array]) -> Array:
+        response, thetas, ok = loss.for_response(*own[0]), *own[1:]
+        return in_turn(lambda fit: implicit.differentiable(response, penalty, *fit, size), (thetas, lams, ok))
+
+    return Solution(in_turn(of_response, (loss.responses, thetas, status == Status.OK))[None], status[None], kkt[None])
 
 
 def spoiled(estimates: Estimates, inputs: Any) -> Estimates:

@@ -60,7 +60,7 @@ def _refuse_hopeless(problem: Problem) -> None:
             )
     if p * np.prod(problem.likelihood.eta_shape) > MOST_UNPENALIZED:
         raise InputError(
-            f"X has too many columns ({p}) to fit with no prior, as {MOST_UNPENALIZED} coefficients are the most: {ADD_A_PRIOR}."
+            f"X has {p} columns, but a fit with no prior may have {MOST_UNPENALIZED} coefficients: {ADD_A_PRIOR}."
         )
 
 
@@ -138,5 +138,6 @@ def _explain_divergence(problem: Problem, suspects: np.ndarray, settings: Settin
     if culprits:
         how = "the classes are separated by" if problem.likelihood.classifies else "the fit improves without end along"
         raise NoSolutionError(
-            f"No finite estimate exists: {how} {schema.describe(sorted(culprits))} of X. Drop what is named, or {ADD_A_PRIOR}."
+            f"No finite estimate exists: {how} {schema.describe(sorted(culprits))} of X. "
+            f"Drop what is named, or {ADD_A_PRIOR}."
         )

@@ -42,7 +42,7 @@ class Spread(NamedTuple):
 
 
 def location_and_spread(values: Any, weights: Any, centred: bool) -> tuple[Any, Spread]:
-    """The weighted mean and spread of each column of ``values`` (n, p); or if not ``centred``, 0 and the spread about it."""
+    """The weighted mean of each column of ``values`` (n, p), or 0 if not ``centred``, and the spread about it."""
     xp, present = namespace(values, weights), (weights > 0)[:, None]
     # Measured from one of its own values, a constant column is exactly 0 and a distant origin costs no digits.
     reference = constant(values[xp.argmax(weights)] * centred)
@@ -190,32 +190,40 @@ def standardized(problem: Problem, folds: tuple[slice, ...] = (), init: Any = No
     if likelihood.least_squares:
         total = total * fetched(_curvature(likelihood, 0 * total))
 
+    coordinates = Coordinates(centre, unit, origin, baseline, total, spread.sd, xp.ones(1, bool))
+
     level = xp.zeros_like(baseline)
     if centred and not likelihood.least_squares and not likelihood.eta_shape:
         level = level + fetched(_first_intercept(constant(rows._replace(columns=None, y=problem.y))))
     start = xp.concatenate([level[..., None], xp.zeros((*level.shape, len(unit)), unit.dtype)], axis=-1)
     if init is not None:
-        coef, intercept = init
-        given = xp.concatenate([(intercept + coef @ centre - baseline)[..., None], (coef - origin) * unit], axis=-1)
+        given = in_solver_units(init[0][:, None], init[1][:, None], coordinates)[:, 0]
         start = xp.where(xp.isfinite(given).all(), given, start)  # the fit that it comes from may have failed
 
     def lane(weights: Any, spread: Spread) -> Lane:
         penalty = _penalty(problem, unit, origin, spread)
         return Lane(weights, penalty, constant(xp.clip(start, penalty.lower, penalty.upper)))
 
-    lanes, shareable = [lane(weights, spread)], xp.ones(1, bool)
+    lanes = [lane(weights, spread)]
     if folds:
         spreads, shareable = _training_spreads(local(columns)[1:], weights, folds, centred)
         if likelihood.least_squares:
             shareable &= _training_spreads(rows.y, weights, folds, centred)[1]
+        coordinates = coordinates._replace(shareable=shareable)
         for fold, sd, is_constant in zip(folds, spreads.sd[1:], spreads.constant[1:], strict=True):
             training = weights.copy()
             training[fold] = 0
             lanes.append(lane(training / training.sum(), Spread(sd * unit, is_constant)))
 
     resolution = xp.finfo(unit.dtype).eps * xp.pad(1 + abs(centre) / unit, (1, 0), constant_values=1)
-    coordinates = Coordinates(centre, unit, origin, baseline, total, spread.sd, shareable)
     return Task(rows, stacked(lanes), resolution, folds), coordinates
+
+
+def in_solver_units(coef: Any, intercept: Any, coordinates: Coordinates) -> Any:
+    """Coefficients (R, L, [K,] p) and intercepts (R, L, [K]) as ``theta`` (R, L, [K,] m)."""
+    centre, unit, origin, baseline = coordinates[:4]
+    level = intercept + coef @ centre - baseline[:, None]
+    return namespace(level).concatenate([level[..., None], (coef - origin) * unit], axis=-1)
 
 
 def in_user_units(theta: Any, problem: Problem, coordinates: Coordinates) -> tuple[Any, Any]:

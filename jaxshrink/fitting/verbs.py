@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxshrink import progress
 from jaxshrink.errors import InputError
 from jaxshrink.fitting import engine
+from jaxshrink.fitting.constraints import constrained
 from jaxshrink.fitting.engine import Estimates
 from jaxshrink.fitting.failures import solve_or_raise
 from jaxshrink.fitting.results import Fit, Path, linear_predictor
@@ -29,11 +31,14 @@ def fit(
     prior: Prior | None = None,
     *,
     lam: Any = None,
+    bound: Any = None,
+    df: Any = None,
     weights: Any = None,
     offset: Any = None,
     intercept: bool = True,
     lower: Any = None,
     upper: Any = None,
+    missing: str = "raise",
     init: Any = None,
     tol: float | None = None,
     max_iter: int = MAX_ITER,
@@ -42,16 +47,20 @@ def fit(
     """Minimise ``-sum(weights * likelihood.log_prob(eta, y)) - lam * prior.log_prob(coef)``.
 
     Args:
-        X: (n, p).
-        y: (n,), or (n, K) for K Gaussian responses.
+        X: (n, p), as an array or a data frame; or a formula.
+        y: (n,), or (n, K) for K Gaussian responses; or the data frame for a formula.
         likelihood: The distribution of ``y`` given ``eta = intercept + X @ coef + offset``.
         prior: The prior on ``coef``; None for maximum likelihood.
         lam: The prior's weight, 1 unless given.
+        bound: In place of ``lam``, the most that the penalty may be: ``sum(abs(u))`` for the lasso, and for ridge
+            ``sum(u**2)``. If the fit with no prior is within it, ``lam`` is 0.
+        df: In place of ``lam``, ridge's degrees of freedom, without the intercept.
         weights: (n,). A row of weight 2 counts twice.
         offset: (n,) or (n, K), added to ``eta``.
         intercept: Whether to fit an unpenalised intercept.
         lower: () or (p,), the least that ``coef`` may be.
         upper: () or (p,), the most.
+        missing: ``"drop"`` leaves out rows with a missing value, where ``"raise"`` refuses them.
         init: Where to start: an earlier `Fit`, a pair ``(coef, intercept)``, or ``coef``.
         tol: The most that ``kkt`` may be: by default 1e-6 in float64 and 1e-4 in float32.
         max_iter: The most Newton steps.
@@ -61,10 +70,15 @@ def fit(
         >>> fit([[0], [1], [2], [3]], [1, 3, 2, 6], prior=GaussianPrior(scale=1), lam=2).coef.round(6)
         array([1.])
     """
-    shared = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
+    shared: Any = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
     solving: Any = {"tol": tol, "max_iter": max_iter, "max_active": max_active}
-    with posed(X, y, likelihood, prior, **shared, **solving, others=(lam, init)) as call:
-        return call.backend.deliver(fit_call(call, lam, init))
+    with posed(X, y, likelihood, prior, **shared, **solving, missing=missing, others=(lam, bound, df, init)) as call:
+        given = {name: value for name, value in (("lam", lam), ("bound", bound), ("df", df)) if value is not None}
+        if len(given) > 1:
+            raise InputError(f"{' and '.join(given)} each set the strength of the prior. Pass only one.")
+        if bound is None and df is None:
+            return call.backend.deliver(fit_call(call, lam, init))
+        return call.backend.deliver(Path.of(constrained(call, *given.popitem()), call)[0])
 
 
 def path(
@@ -79,6 +93,7 @@ def path(
     intercept: bool = True,
     lower: Any = None,
     upper: Any = None,
+    missing: str = "raise",
     tol: float | None = None,
     max_iter: int = MAX_ITER,
     max_active: int | None = None,
@@ -91,9 +106,9 @@ def path(
         batching: ``"vmap"`` solves fits side by side and ``"sequential"`` in turn, to the same answers. ``"auto"``
             takes the first on an accelerator and the second on a CPU.
     """
-    shared = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
+    shared: Any = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
     solving: Any = {"tol": tol, "max_iter": max_iter, "max_active": max_active, "batching": batching}
-    with posed(X, y, likelihood, prior, **shared, **solving, others=lams) as call:
+    with posed(X, y, likelihood, prior, **shared, **solving, missing=missing, others=lams) as call:
         return call.backend.deliver(Path.of(estimate(call, call.lams(lams)), call))
 
 
@@ -114,7 +129,7 @@ def log_posterior(
     ``coef`` is (p,) or (p, K), and ``intercept`` () or (K,). Pass None as the intercept of a model that has none, so
     that a default scale is the one that `fit` would use.
     """
-    shared = {"weights": weights, "offset": offset, "intercept": intercept is not None}
+    shared: Any = {"weights": weights, "offset": offset, "intercept": intercept is not None}
     with posed(X, y, likelihood, prior, **shared, others=(coef, intercept, lam)) as call:
         coef, intercept = _parameters(call, "coef", coef, 0 if intercept is None else intercept)
         lam = checks.scalar("lam", lam, call.backend.dtype, NON_NEGATIVE)
@@ -158,7 +173,7 @@ def estimate(call: Call, lams: Any, init: Any = None) -> Estimates:
     starts = [
         None if init is None else jax.tree.map(lambda x, chunk=chunk: np.asarray(x)[chunk], init) for chunk in chunks
     ]
-    parts = zip(map(problem.of_responses, chunks), starts, strict=True)
+    parts = zip(map(problem.of_responses, progress.shown(chunks, "responses")), starts, strict=True)
     return joined([solve_or_raise(part, lams, settings, call.schema, start) for part, start in parts])
 
 

@@ -31,7 +31,7 @@ class Problem(PyTree):
     def n_responses(self) -> int:
         return 1 if self.y.ndim == 1 else self.y.shape[1]
 
-    def of_responses(self, which: slice) -> Self:
+    def of_responses(self, which: slice | np.ndarray) -> Self:
         """The problem for some of several responses."""
         if self.y.ndim == 1:
             return self

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 from jax import lax
 
+from jaxshrink import progress
 from jaxshrink.arrays import fetched, first, is_traced, stacked
 
 
@@ -19,10 +20,10 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
     them in turn, and outside a transformation on all its cores at once.
     """
     count = len(jax.tree.leaves(lanes)[0])
-    if count == 1:
-        return stacked([fetched(_alone(function, first(lanes), shared))])
-    if side_by_side or is_traced(lanes, shared):
+    if count > 1 and (side_by_side or is_traced(lanes, shared)):
         return fetched(_together(function, side_by_side, lanes, shared))
+    if is_traced(lanes, shared):
+        return stacked([_alone(function, first(lanes), shared)])
     x64, device, precision = jax.enable_x64.value, jax.default_device.value, jax.default_matmul_precision.value
     lanes = fetched(lanes)
 
@@ -31,8 +32,16 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
         with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
             return fetched(_alone(function, jax.tree.map(lambda part: part[index], lanes), shared))
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return stacked(list(pool.map(run, range(count))))
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        return stacked(list(progress.shown(pool.map(run, range(count)), "fits", count)))
+    finally:  # Compiled code cannot be interrupted, so Ctrl-C does not wait for it.
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_turn(function: Callable[[Any], Any], items: Any) -> Any:
+    """``lax.map``, but for a single item with no loop, which is slow to differentiate and to compile."""
+    return stacked([function(first(items))]) if len(jax.tree.leaves(items)[0]) == 1 else lax.map(function, items)
 
 
 @partial(jax.jit, static_argnums=0)

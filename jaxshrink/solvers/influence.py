@@ -1,77 +1,141 @@
-"""How much a fit follows its own data: degrees of freedom."""
+"""How much a fit follows its own data: degrees of freedom, and where each row would be predicted without itself."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import cho_solve
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxshrink.arrays import fetched, is_traced, stacked
-from jaxshrink.solvers import bases
+from jaxshrink.solvers import bases, direct
+from jaxshrink.solvers.batching import in_turn
 from jaxshrink.solvers.implicit import active_columns
-from jaxshrink.solvers.losses import Loss, Rows
+from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.routes import DENSE, columns_apart, has_sparse_solution, is_wide_ridge
 
 
-@partial(jax.jit, static_argnums=(4, 5))
-def _trace_of_hat(rows: Rows, penalty: Penalty, thetas: Array, lams: Array, size: int, n_apart: int) -> Array:
-    """The trace (L,) of the hat matrix on the active columns, less the intercept's share; NaN if too large to form.
+class _Local(NamedTuple):
+    """The objective's quadratic model at one fit, on the M parameters of its active columns."""
 
-    ``thetas`` (L, ...) has at most ``size`` active columns at each lam. ``n_apart`` is as for `bases.row_space`.
-    """
-    m = len(penalty.lower)
-    etas = rows.eta(thetas) if not rows.likelihood.least_squares else None
-    if is_wide_ridge(rows, penalty):
-        rows, penalty, *_ = bases.row_space(rows, penalty, jnp.zeros_like(penalty.lower), n_apart)
-        thetas = jnp.zeros((*thetas.shape[:-1], len(penalty.lower)), thetas.dtype)
-        thetas, size = jnp.clip(thetas, penalty.lower, penalty.upper), len(penalty.lower)
-        m = size
-    if size * thetas[0].size // m > DENSE:
-        return jnp.full_like(lams, jnp.nan)
-    loss = rows.condensed() if m <= DENSE and m <= 4 * size else rows
-
-    def trace(fit: tuple[Array, Array, Array | None]) -> Array:
-        theta, lam, eta = fit
-        own: Loss = loss
-        active = penalty
-        if size < m:
-            chosen = active_columns(penalty, theta, size)
-            own, active, theta = loss.take(chosen), penalty.take(chosen), theta[..., chosen]
-        data = own.hessian_at(eta) if isinstance(own, Rows) and eta is not None else own.hessian(theta)
-        prior = active.smooth_hessian(theta, lam)
-        if active.groups is not None:
-            prior += jax.hessian(active.rough)(theta, lam).reshape(prior.shape)
-        moving = active.moving(theta, lam).ravel()
-        both = moving & moving[:, None]
-        total = jnp.where(both, data + prior, jnp.diag(~moving))
-        hat = cho_solve((jnp.linalg.cholesky(total), True), jnp.where(both, data, 0))
-        return jnp.trace(hat) - _intercepts(active, rows)
-
-    return lax.map(jax.checkpoint(trace), (thetas, lams, etas))
-
-
-def _intercepts(penalty: Penalty, rows: Rows) -> Any:
-    return ~penalty.pinned[0] * (max(rows.likelihood.eta_shape, default=1) - penalty.centred)
+    rows: Rows
+    eta: Array
+    moving: Array  # (M,)
+    information: Array  # (M, M), the loss's Hessian on the moving parameters
+    root: Array  # (M, M), the Cholesky factor of the objective's
 
 
 def degrees_of_freedom(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, size: int) -> Any:
-    """The effective number (R, L) of coefficients in ``thetas`` (R, L, ...), none of which has over ``size`` active."""
+    """The effective number (R, L) of coefficients in ``thetas`` (R, L, ...), none of which has over ``size`` active.
+
+    That is the trace of the hat matrix, less the intercept's share; or NaN if the Hessian is too large to form.
+    """
+    intercepts = ~penalty.pinned[0] * (max(rows.likelihood.eta_shape, default=1) - penalty.centred)
     if penalty.precision is None and penalty.curved is None and penalty.groups is None:
         moving = penalty.moving(thetas.reshape(*thetas.shape[:2], -1, thetas.shape[-1]), lams[:, None, None])
         # Where all classes move, one shift of them changes nothing.
-        count = moving.sum((2, 3)) - penalty.centred * moving.all(2).sum(2)
-        return (count - _intercepts(penalty, rows)).astype(lams.dtype)
+        trace = moving.sum((2, 3)) - penalty.centred * moving.all(2).sum(2)
+    else:
+        trace = _at_each_fit(_trace_of_hat, rows, penalty, thetas, lams, size)
+    return np.full(thetas.shape[:2], np.nan, lams.dtype) if trace is None else (trace - intercepts).astype(lams.dtype)
+
+
+def left_out(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, size: int) -> tuple[Any, Any] | None:
+    """Each row's linear predictor (R, L, [K,] n) after one Newton step without it, and its leverage (R, L, n).
+
+    The step keeps the active set, so it is exact for ridge. Returns None if the Hessian is too large to form.
+    """
+    return _at_each_fit(_step_without, rows, penalty, thetas, lams, size)
+
+
+def _trace_of_hat(local: _Local) -> Array:
+    return jnp.trace(cho_solve((local.root, True), local.information))
+
+
+def _step_without(local: _Local) -> tuple[Array, Array]:
+    rows, eta = local.rows, local.eta
+    classes, n = eta.size // eta.shape[-1], eta.shape[-1]
+    inverse = solve_triangular(local.root, jnp.diag(local.moving).astype(eta.dtype), lower=True)
+    whitened = inverse.reshape(len(inverse), classes, -1) @ rows.columns
+    variance = jnp.einsum("akn,aln->nkl", whitened, whitened)  # of each row's linear predictors
+    hat = rows.curvatures(eta).reshape(classes, classes, n).transpose(2, 0, 1) @ variance
+    slopes, rest = rows.slopes(eta).reshape(classes, n).T[..., None], jnp.eye(classes, dtype=eta.dtype) - hat
+    step = variance @ (slopes / rest if classes == 1 else jnp.linalg.solve(rest, slopes))
+    return eta + step[..., 0].T.reshape(eta.shape), jnp.trace(hat, axis1=1, axis2=2)
+
+
+def _at_each_fit(
+    function: Callable[[_Local], Any], rows: Rows, penalty: Penalty, thetas: Any, lams: Any, size: int
+) -> Any:
     n_apart = columns_apart(rows, penalty) if is_wide_ridge(rows, penalty) else 0
     if has_sparse_solution(penalty) and not is_traced(thetas):
         used = (thetas != 0).reshape(*thetas.shape[:2], -1, thetas.shape[-1]).any(2) | penalty.unpenalized(1.0)
         size = min(size, max(64, 1 << int(used.sum(-1).max()).bit_length()))
+    if (n_apart + len(rows.weights) if n_apart else size) * max(rows.likelihood.eta_shape, default=1) > DENSE:
+        return None
 
-    def of_response(own: tuple[Array, Array]) -> Array:
-        return _trace_of_hat(rows.for_response(own[0]), penalty, own[1], lams, size, n_apart)
+    def of_response(own: tuple[Array, Array]) -> Any:
+        return _along_path(function, rows.for_response(own[0]), penalty, own[1], lams, size, n_apart)
 
     if is_traced(thetas):
-        return lax.map(of_response, (rows.y, thetas))
+        return in_turn(of_response, (rows.y, thetas))
     return stacked([fetched(of_response(own)) for own in zip(rows.y, thetas, strict=True)])
+
+
+@partial(jax.jit, static_argnums=(0, 5, 6))
+def _along_path(
+    function: Callable[[_Local], Any], rows: Rows, penalty: Penalty, thetas: Array, lams: Array, size: int, n_apart: int
+) -> Any:
+    etas = rows.eta(thetas)
+    if n_apart:
+        basis = bases.row_space(rows, penalty, jnp.zeros_like(penalty.lower), n_apart)
+        rows, penalty, thetas = rows._replace(columns=basis.rows.columns), basis.penalty, basis.to_new(thetas)
+        size = len(penalty.lower)
+    m = len(penalty.lower)
+    gram = rows.moments().gram if rows.likelihood.least_squares and m <= min(DENSE, 4 * size) else None
+
+    def at_fit(fit: tuple[Array, Array, Array]) -> Any:
+        theta, eta, lam = fit
+        chosen = active_columns(penalty, theta, size) if size < m else slice(None)
+        own, active = (rows.take(chosen), penalty.take(chosen)) if size < m else (rows, penalty)
+        theta = theta[..., chosen]
+        information = own.hessian_at(eta) if gram is None else gram[chosen][:, chosen]
+        precision = active.smooth_hessian(theta, lam)
+        if active.groups is not None:
+            precision += jax.hessian(active.rough)(theta, lam).reshape(precision.shape)
+        moving = active.moving(theta, lam).ravel()
+        information = jnp.where(moving & moving[:, None], information, 0)
+        total = information + jnp.where(moving & moving[:, None], precision, jnp.diag(~moving))
+        total += jnp.diag(8 * jnp.finfo(total.dtype).eps * jnp.diagonal(total))  # a tie may leave it singular
+        return function(_Local(own, eta, moving, information, jnp.linalg.cholesky(total)))
+
+    return in_turn(jax.checkpoint(at_fit), (thetas, etas, lams))
+
+
+class Smoother(NamedTuple):
+    """Ridge's hat matrices at L lams, as ``directions' diag(gains) directions diag(weights)``."""
+
+    directions: Array  # (m, n)
+    gains: Array  # (L, m)
+    weights: Array  # (n,)
+    leverage: Array  # (L, n)
+
+    @jax.jit
+    def residuals(self, y: Array) -> Array:
+        """The residuals (R, L, n) of the responses ``y`` (R, n)."""
+        return y[:, None] - (self.gains * ((y * self.weights) @ self.directions.T)[:, None]) @ self.directions
+
+
+@partial(jax.jit, static_argnums=3)
+def smoother(rows: Rows, penalty: Penalty, lams: Array, n_apart: int) -> Smoother:
+    """The `Smoother` of a least-squares problem, in the `bases.row_space` unless ``n_apart`` is 0."""
+    if n_apart:
+        rows, penalty, *_ = bases.row_space(rows, penalty, jnp.zeros_like(penalty.lower), n_apart)
+    factors = direct.spectrum(rows, penalty, lams)
+    directions = (factors.basis * ~penalty.pinned[:, None]).T @ rows.columns
+    gains = jax.vmap(factors.gains)(lams)
+    return Smoother(directions, gains, rows.weights, gains @ directions**2 * rows.weights)

@@ -3,16 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxshrink.arrays import fetched, first, is_traced, stacked
+from jaxshrink import progress
+from jaxshrink.arrays import fetched, first, is_traced, namespace, stacked
 from jaxshrink.errors import Status
 from jaxshrink.solvers import bases, direct, lasso, working_sets
-from jaxshrink.solvers.batching import each
+from jaxshrink.solvers.batching import each, in_turn
 from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict
 from jaxshrink.solvers.factored import Factored
 from jaxshrink.solvers.losses import Loss, Moments, Rows
@@ -24,6 +26,7 @@ from jaxshrink.solvers.task import Lane, Task
 DENSE = 4096  # the most parameters whose Hessian is formed when there is another way
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 TEAM_SIZE = 33  # a CPU multiplies a tall matrix by this many vectors almost as fast as by a few
+TEAM_LEG = 9  # lams in one compiled call, between which the user can interrupt
 TEAM_ITERATIONS = 25  # a member that needs more is better off with a Hessian of its own
 
 
@@ -45,8 +48,12 @@ def solve(task: Task, lams: Array, settings: Settings) -> Solution:
     penalty, (m, n) = first(lanes.penalty), rows.columns.shape
     classes, visible = int(np.prod(rows.likelihood.eta_shape)), not is_traced(task, lams, settings)
 
+    is_tall = (
+        n * m > 5e5 and n > 20 * m
+    )  # so that reading the rows is the cost, and all folds have much the same Hessian
+
     if has_sparse_solution(penalty) and not settings.cautious:
-        if not visible and (size := working_set_size(rows, penalty, settings)) < m:
+        if not visible and (size := most_active(rows, penalty, settings)) < m:
             return _on_fixed_sets(task, lams, replace(settings, max_active=size))
         if visible and (m > max(n, working_sets.SIZES[1]) or m * classes > DENSE // 4):
             return _on_growing_sets(task, lams, settings, min(m, DENSE // classes))
@@ -59,9 +66,8 @@ def solve(task: Task, lams: Array, settings: Settings) -> Solution:
             if visible and _is_plain_lasso(lanes.penalty, lams) and not settings.cautious:
                 solver = _by_pivoting
             return each(solver, lanes, task.resolution, lams, settings, side_by_side=settings.side_by_side)
-    elif visible and len(lams) > 1 and n * m > 5e5 and n > 20 * m and not settings.cautious:
-        if _method(penalty, m * classes) is Factored and not _is_flat(penalty):
-            return fetched(_as_team(rows, lanes, lams, settings))
+    elif visible and is_tall and len(lams) > 1 and _method(penalty, m * classes) is Factored and not settings.cautious:
+        return _as_team(rows, lanes, lams, settings)
     return each(_on_rows, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
 
 
@@ -74,9 +80,11 @@ def is_wide_ridge(rows: Rows, penalty: Penalty) -> bool:
     return penalty.is_quadratic and penalty.is_diagonal and not _is_flat(penalty) and m > 2 * n + 1
 
 
-def working_set_size(rows: Rows, penalty: Penalty, settings: Settings) -> int:
+def most_active(rows: Rows, penalty: Penalty, settings: Settings) -> int:
     """The most columns that can be active under a transformation. A lasso needs no more than there are rows."""
     m, n = rows.columns.shape
+    if not has_sparse_solution(penalty):
+        return m
     usual = max(2 * n, 128) if penalty.precision is None else max(4 * n, 1024)
     return min(m, min(usual, DENSE // 2) if settings.max_active is None else settings.max_active + 2)
 
@@ -151,14 +159,13 @@ def _for_each_response(
         down = partial(walker, loss.for_response(*own[0]), lane.penalty, start=own[1], settings=settings)
         return down(lams) if strands == 1 else _braided(jax.vmap(down)(_strands(lams, strands)), len(lams))
 
-    if len(starts) == 1:
-        return stacked([solve_response(first((loss.responses, starts)))])
-    return lax.map(solve_response, (loss.responses, starts), batch_size=len(starts) if settings.side_by_side else None)
+    responses = loss.responses, starts
+    return jax.vmap(solve_response)(responses) if settings.side_by_side else in_turn(solve_response, responses)
 
 
 def _strands(lams: Array, count: int) -> Array:
     """Deal ``lams`` (L,) out to ``count`` rows, so that all rows are at neighbouring lams at each step."""
-    return jnp.pad(lams, (0, -len(lams) % count), mode="edge").reshape(-1, count).T
+    return namespace(lams).pad(lams, (0, -len(lams) % count), mode="edge").reshape(-1, count).T
 
 
 def _braided(solution: Solution, length: int) -> Solution:
@@ -166,20 +173,30 @@ def _braided(solution: Solution, length: int) -> Solution:
     return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:])[:length], solution)
 
 
-@jax.jit
 def _as_team(rows: Rows, lanes: Lane, lams: Array, settings: Settings) -> Solution:
+    """Each lane's grid is dealt out to a few members, and all members step together."""
     count = len(lanes.data)
     strands = max(1, min(TEAM_SIZE // count, len(lams) // 30))  # a strand's steps must stay short
-    settings = replace(settings, max_iter=jnp.minimum(settings.max_iter, TEAM_ITERATIONS))
+    settings = replace(settings, max_iter=np.minimum(settings.max_iter, np.int32(TEAM_ITERATIONS)))
+    members = jax.tree.map(lambda x: np.repeat(x, strands, axis=0), lanes)
+    grid, legs = np.tile(_strands(lams, strands), (count, 1)), []
+    for begin in progress.shown(range(0, grid.shape[1], TEAM_LEG), "lams"):
+        leg = grid[:, np.minimum(begin + np.arange(min(TEAM_LEG, grid.shape[1])), grid.shape[1] - 1)]
+        legs.append(fetched(_team_leg(rows, members, leg, settings, strands // 2)))
+        ok = (legs[-1].status[:, -1] == Status.OK).reshape(-1, *[1] * (members.start.ndim - 1))
+        members = members._replace(start=np.where(ok, legs[-1].theta[:, -1:], members.start))
+    solution = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *legs)
+    by_lane = (jax.tree.map(itemgetter(slice(k * strands, (k + 1) * strands)), solution) for k in range(count))
+    return stacked([stacked([_braided(own, len(lams))]) for own in by_lane])
 
+
+@partial(jax.jit, static_argnums=4)
+def _team_leg(rows: Rows, members: Lane, lams: Array, settings: Settings, leader: int) -> Solution:
     def member(lane: Lane, lams: Array) -> Solution:
         own = rows._replace(y=rows.y[0], weights=lane.data)
-        return walk(own, lane.penalty, lams, lane.start[0], settings, leader=strands // 2)
+        return walk(own, lane.penalty, lams, lane.start[0], settings, leader=leader)
 
-    members = jax.tree.map(lambda x: jnp.repeat(x, strands, axis=0), lanes)
-    solution = jax.vmap(member, axis_name=TEAM)(members, jnp.tile(_strands(lams, strands), (count, 1)))
-    solution = jax.tree.map(lambda x: x.reshape(count, strands, *x.shape[1:]), solution)
-    return jax.tree.map(lambda x: x[:, None], jax.vmap(partial(_braided, length=len(lams)))(solution))
+    return jax.vmap(member, axis_name=TEAM)(members, lams)
 
 
 def _in_row_space(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: Settings) -> Solution:
@@ -210,5 +227,5 @@ def _on_growing_sets(task: Task, lams: Array, settings: Settings, largest: int) 
 
 def _on_fixed_sets(task: Task, lams: Array, settings: Settings) -> Solution:
     indices = jnp.arange(len(task.rows.y))
-    solution = lax.map(lambda index: working_sets.solve_fixed(*_response(task, index), lams, settings), indices)
+    solution = in_turn(lambda index: working_sets.solve_fixed(*_response(task, index), lams, settings), indices)
     return jax.tree.map(lambda x: x.swapaxes(0, 1), solution)

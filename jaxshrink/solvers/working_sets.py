@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxshrink import progress
 from jaxshrink.arrays import fetched
 from jaxshrink.errors import Status
 from jaxshrink.solvers.batching import each
@@ -31,7 +32,7 @@ class _Position(NamedTuple):
 
 
 def _priority(penalty: Penalty, theta: Array, gradient: Array, lam: Array) -> Array:
-    """The priorities (m,) given values of ``theta`` and gradients, with any leading axes, that are expected at ``lam``."""
+    """The priorities (m,) at ``lam``, from expected values of ``theta`` and the gradient with any leading axes."""
     pull = jnp.abs(penalty.steepest(jnp.zeros_like(gradient), gradient, jnp.zeros_like(lam)))
     slopes, m = penalty.slopes(lam), theta.shape[-1]
     required = (theta != 0).reshape(-1, m).any(0) | ((slopes == 0) & ~penalty.pinned) | (jnp.arange(m) == 0)
@@ -117,7 +118,7 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, larg
     """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns."""
     spans, size = _spans(np.asarray(lams)), 0  # type: ignore[arg-type]
     position, solutions = _begin(rows, lanes, spans[0, -2]), []
-    for span in spans:
+    for span in progress.shown(spans, "lams"):
         for attempt in range(ATTEMPTS):
             priority = np.asarray(position.priority)
             required, likely = np.isinf(priority).sum(1), (priority > 1).sum(1)

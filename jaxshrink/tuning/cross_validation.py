@@ -10,17 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxshrink import printing
-from jaxshrink.errors import ConvergenceError, InputError, NoSolutionError, Status
+from jaxshrink import progress
+from jaxshrink.arrays import namespace, stacked
+from jaxshrink.errors import ConvergenceError, NoSolutionError, Status
 from jaxshrink.fitting import engine, grids
 from jaxshrink.fitting.engine import Estimates, FoldEstimates
 from jaxshrink.fitting.failures import mended, solve_or_raise
-from jaxshrink.fitting.results import Fit, Path, field_shapes, is_plain, linear_predictor, responses_last
+from jaxshrink.fitting.results import Fit, Path, responses_last
 from jaxshrink.fitting.verbs import GAUSSIAN, estimate, joined, response_chunks
 from jaxshrink.inputs.call import MAX_ITER, Call, posed
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import Likelihood, Prior
-from jaxshrink.pytrees import PyTree, static
 from jaxshrink.solvers.batching import each
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.implicit import spoil
@@ -32,7 +32,7 @@ SHARED_ENTRIES = 2**28  # and so are folds whose Gram matrices would have more e
 ALWAYS_KEPT = 2**20  # coefficients are stored up to this many, or the size of the data; more are refitted when read
 
 
-class CrossValidation(PyTree):
+class CrossValidation(curves.Curve):
     """A held-out loss at each lam. K Gaussian responses each have their own curve and choices, on a last axis.
 
     Attributes:
@@ -47,19 +47,13 @@ class CrossValidation(PyTree):
         folds: (n,), each row's fold, numbered from 0 in the sorted order of any labels given.
     """
 
-    lams: Any
-    mean: Any
     se: Any
-    status: Any
-    index_min: Any
     index_1se: Any
-    best: Fit
     best_1se: Fit
     folds: Any
     stored_path: Path | None
     stored_folds: tuple[Any, Any] | None
     source: Call | None  # a copy of the data, where that is smaller than what is not stored
-    loss: str = static()
 
     @cached_property
     def path(self) -> Path:
@@ -88,20 +82,14 @@ class CrossValidation(PyTree):
         call, index = self.source, np.asarray(self.folds)
         with call.backend.computing():
             folds = Folds(index, list(range(index.max() + 1)))
-            parts = [by_fold for _, _, by_fold in _visible_fits(call, np.asarray(self.lams), folds)]
+            parts = [by_fold for _, _, by_fold in visible_fits(call, np.asarray(self.lams), folds)]
             return call.backend.deliver(_laid_out(parts, call.problem))
 
-    def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
-        """The predictions of `best`."""
-        return self.best.predict(X, offset, kind)
+    def _curves(self) -> dict[str, Any]:
+        return {self.loss: self.mean, "se": self.se}
 
-    def __repr__(self) -> str:
-        if not is_plain(self.index_min, self.best.schema.n_responses > 1):
-            return field_shapes(self)
-        heading = f"CrossValidation: {self.best.title}, {np.max(self.folds) + 1} folds, {len(self.lams)} lams"
-        choices = {"best": (self.index_min, self.best), "best_1se": (self.index_1se, self.best_1se)}
-        table = printing.table(curves.describe(choices, self.lams, {self.loss: self.mean, "se": self.se}))
-        return "\n".join([heading, table, *curves.edge_note(self.lams, self.index_min)])
+    def _choices(self) -> dict[str, tuple[Any, Fit]]:
+        return {"best": (self.index_min, self.best), "best_1se": (self.index_1se, self.best_1se)}
 
 
 def cross_validate(
@@ -118,6 +106,7 @@ def cross_validate(
     intercept: bool = True,
     lower: Any = None,
     upper: Any = None,
+    missing: str = "raise",
     seed: int = 0,
     tol: float | None = None,
     max_iter: int = MAX_ITER,
@@ -136,15 +125,15 @@ def cross_validate(
             Classes reach it as their numbers in sorted order.
         seed: For the shuffle.
     """
-    shared = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
+    shared: Any = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
     solving: Any = {"tol": tol, "max_iter": max_iter, "max_active": max_active, "batching": batching}
-    with posed(X, y, likelihood, prior, **shared, **solving, others=lams) as call:
-        lams, dealt = call.lams(lams), read_folds(folds, call.problem, seed)
+    with posed(X, y, likelihood, prior, **shared, **solving, missing=missing, others=lams) as call:
+        lams, dealt = call.lams(lams), read_folds(folds, call, seed)
         scores.check(loss, call.problem, dealt)
-        return call.backend.deliver((_traced if call.backend.traced else _visible)(call, lams, dealt, loss))
+        return call.backend.deliver((_traced if call.backend.traced else visible)(call, lams, dealt, loss))
 
 
-def _visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossValidation:
+def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossValidation:
     problem = call.problem
     held_out = [np.flatnonzero(folds.index == fold) for fold in range(len(folds.labels))]
     fold_weights = np.bincount(folds.index, problem.weights).astype(call.backend.dtype)
@@ -154,12 +143,12 @@ def _visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVal
     keeps_path, keeps_folds = path_size <= room, path_size * len(held_out) <= room
 
     summaries, wholes, by_folds = [], [], []
-    for part, whole, by_fold in _visible_fits(call, lams, folds):
+    for part, whole, by_fold in visible_fits(call, lams, folds):
         fits = zip(held_out, by_fold.coef, by_fold.intercept, strict=True)
-        losses = np.stack([held_out_loss(loss, part, rows, 1, coef, intercept) for rows, coef, intercept in fits])
-        if np.isnan(losses).any():
-            raise InputError("loss gave NaN on held-out rows. Check that it is defined for every prediction.")
-        summaries.append(_summary(whole, losses, fold_weights))
+        losses = np.stack(
+            [curves.held_out_loss(loss, part, rows, 1, coef, intercept) for rows, coef, intercept in fits]
+        )
+        summaries.append(_summary(whole, scores.defined(losses), fold_weights))
         wholes += [whole] * keeps_path
         by_folds += [by_fold] * keeps_folds
 
@@ -173,13 +162,13 @@ def _visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVal
     return _result(call, whole.lams, summary, folds, loss, *stored, source)
 
 
-def _visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem, Estimates, FoldEstimates]]:
+def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem, Estimates, FoldEstimates]]:
     """For each group of responses: its problem, its fits on all rows, and its fits on each training set."""
     settings, count = call.settings, len(folds.labels)
     chunks = response_chunks(call.problem, count * (grids.LENGTH if lams is None else len(lams)))
     if len(chunks) > 1 and lams is None:
         lams = engine.default_lams(call.problem, settings)
-    for problem in map(call.problem.of_responses, chunks):
+    for problem in map(call.problem.of_responses, progress.shown(chunks, "responses")):
         if count <= MOST_SHARING and count * min(problem.X.shape) ** 2 <= SHARED_ENTRIES:
             whole, by_fold = engine.solve_visible(problem, lams, settings, folds=folds.index)
             whole = mended(whole, problem, settings, call.schema)
@@ -190,7 +179,7 @@ def _visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem
 
         if len(unfinished := np.flatnonzero(by_fold.status.reshape(count, -1).any(1))):
             by_fold = by_fold._replace(coef=np.array(by_fold.coef), intercept=np.array(by_fold.intercept))
-        for fold in unfinished:
+        for fold in progress.shown(unfinished, "folds"):
             try:
                 alone = solve_or_raise(*_training(problem, whole.lams, folds.index != fold), settings, call.schema)
             except (NoSolutionError, ConvergenceError) as error:
@@ -203,15 +192,6 @@ def _training(problem: Problem, lams: Any, kept: Any) -> tuple[Problem, Any]:
     """The problem and the lams of the rows that are ``kept`` (n,)."""
     weights = problem.weights * kept
     return replace(problem, weights=weights), lams * (weights.sum() / problem.weights.sum())
-
-
-def held_out_loss(loss: scores.Loss, problem: Problem, rows: Any, real: Any, coef: Any, intercept: Any) -> Any:
-    """The mean loss (R, L) on ``rows``, of which those not ``real`` are padding, of fits laid out as in `Estimates`."""
-    X, y, weights, offset = problem.X[rows], problem.y[rows], problem.weights[rows] * real, problem.offset[rows]
-    eta = linear_predictor(X, responses_last(coef, problem, True), responses_last(intercept, problem, False), offset)
-    if y.ndim == 1:
-        return scores.score(loss, problem.likelihood, eta[None], y[None], weights)
-    return scores.score(loss, problem.likelihood, eta.transpose(2, 0, 1), y.T, weights)
 
 
 def _traced(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossValidation:
@@ -243,7 +223,7 @@ def traced_folds(
         kept = jnp.ones(len(clean.weights), bool).at[fold[0]].set(False)
         fits = engine.solve_traced(*_training(clean, lams, kept), settings)
         status = jnp.where(sound, fits.status, int(Status.BAD_INPUT))
-        return FoldEstimates(fits.coef, fits.intercept, status), held_out_loss(
+        return FoldEstimates(fits.coef, fits.intercept, status), curves.held_out_loss(
             loss, clean, *fold, fits.coef, fits.intercept
         )
 
@@ -261,19 +241,13 @@ def _summary(whole: Estimates, losses: Any, fold_weights: Any) -> tuple[Any, ...
 
 def _laid_out(parts: list[FoldEstimates], problem: Problem) -> tuple[Any, Any]:
     """``fold_coef`` and ``fold_intercept``, from the fits of each group of responses."""
-    coef, intercept = (
-        parts[0][:2] if len(parts) == 1 else (np.concatenate(f, 1) for f in list(zip(*parts, strict=True))[:2])
-    )
-    xp = coef.__array_namespace__()
-    return tuple(  # type: ignore[return-value]
-        xp.stack([responses_last(own, problem, has_columns) for own in field])
-        for field, has_columns in ((coef, True), (intercept, False))
-    )
+    coef, intercept, _ = jax.tree.map(lambda *fields: namespace(fields).concatenate(fields, axis=1), *parts)
+    by_fold = zip(coef, intercept, strict=True)
+    return stacked([(responses_last(b, problem, True), responses_last(b0, problem, False)) for b, b0 in by_fold])
 
 
 def _result(call: Call, lams: Any, summary: Any, folds: Folds, loss: scores.Loss, *stored: Any) -> CrossValidation:
-    curve = (responses_last(field, call.problem, False) for field in summary[:5])
-    fits = (curves.as_fit(choice, call) for choice in summary[5:])
-    name = loss if isinstance(loss, str) else "loss"
-    name = {"auc": "1 - auc", "deviance": "mse" if call.problem.likelihood.least_squares else name}.get(name, name)
-    return CrossValidation(lams, *curve, *fits, folds.index, *stored, loss=name)  # type: ignore[misc]
+    mean, se, status, index_min, index_1se = (responses_last(field, call.problem, False) for field in summary[:5])
+    best, best_1se = (curves.as_fit(choice, call) for choice in summary[5:])
+    name = scores.name(loss, call.problem)
+    return CrossValidation(lams, mean, status, index_min, best, name, se, index_1se, best_1se, folds.index, *stored)

@@ -7,11 +7,78 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxshrink import printing
 from jaxshrink.arrays import is_traced
 from jaxshrink.fitting.engine import Estimates
-from jaxshrink.fitting.results import Fit, Path, responses_last
+from jaxshrink.fitting.results import Fit, Path, linear_predictor, responses_last
 from jaxshrink.fitting.verbs import joined
 from jaxshrink.inputs.call import Call
+from jaxshrink.inputs.problem import Problem
+from jaxshrink.pytrees import PyTree, static
+from jaxshrink.tuning import scores
+
+
+class Curve(PyTree):
+    """What the results of cross-validation and of leave-one-out share."""
+
+    lams: Any
+    mean: Any
+    status: Any
+    index_min: Any
+    best: Fit
+    loss: str = static()
+
+    def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
+        """The predictions of `best`."""
+        return self.best.predict(X, offset, kind)
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each lam, and for each response if there are several."""
+        count = self.best.schema.n_responses
+        columns = {"lam": np.repeat(self.lams, count)}
+        columns |= {"response": np.tile(np.arange(count), len(self.lams))} if count > 1 else {}
+        return printing.frame(columns | {name: np.ravel(values) for name, values in self._curves().items()})
+
+    def _curves(self) -> dict[str, Any]:
+        return {self.loss: self.mean}
+
+    def _choices(self) -> dict[str, tuple[Any, Fit]]:
+        return {"best": (self.index_min, self.best)}
+
+    def _summary(self) -> list[Any]:
+        if is_traced(self) or np.ndim(self.lams) != 1:
+            return [f"{type(self).__name__}(lams: {np.shape(self.lams)}, mean: {np.shape(self.mean)})"]
+        lams, count, rows = np.asarray(self.lams), self.best.schema.n_responses, []
+        for name, (indices, fit) in self._choices().items():
+            coef = np.asarray(fit.coef).reshape(fit.schema.n_columns, count, np.size(fit.intercept) // count)
+            for k, index in enumerate(np.ravel(indices)):
+                row = {"": f"{name} y{k}" if count > 1 else name, "index": index, "lam": lams[index]}
+                row |= {key: np.asarray(curve).reshape(-1, count)[index, k] for key, curve in self._curves().items()}
+                rows.append(row | {"nonzero": coef[:, k].any(1).sum(), "df": np.ravel(fit.df)[k]})
+        table = {key: [row[key] for row in rows] for key in rows[0]}
+        at_edge = lams.max() > lams.min() > 0 and np.any(lams[np.asarray(self.index_min)] == lams.min())
+        notes = ["The best lam is the smallest tried, so less shrinkage may do better still."] if at_edge else []
+        return [f"{type(self).__name__}: {self.best.title}, {len(lams)} lams", table, *notes]
+
+    def __repr__(self) -> str:
+        return printing.text(*self._summary())
+
+    def _repr_html_(self) -> str:
+        return printing.html(*self._summary())
+
+
+def linear_predictors(problem: Problem, rows: Any, coef: Any, intercept: Any) -> Any:
+    """``eta`` (R, L, rows, [K]) on some ``rows``, for fits that are laid out as in `Estimates`."""
+    coef, intercept = responses_last(coef, problem, True), responses_last(intercept, problem, False)
+    eta = linear_predictor(problem.X[rows], coef, intercept, problem.offset[rows])
+    return eta[None] if problem.y.ndim == 1 else eta.transpose(2, 0, 1)
+
+
+def held_out_loss(loss: scores.Loss, problem: Problem, rows: Any, real: Any, coef: Any, intercept: Any) -> Any:
+    """The mean loss (R, L) of those `linear_predictors`. Rows that are not ``real`` are padding."""
+    y, weights = problem.y[rows], problem.weights[rows] * real
+    eta = linear_predictors(problem, rows, coef, intercept)
+    return scores.score(loss, problem.likelihood, eta, y.reshape(len(y), -1).T, weights)
 
 
 def pooled(losses: Any, fold_weights: Any) -> tuple[Any, Any]:
@@ -52,24 +119,3 @@ def joined_choices(parts: Sequence[Estimates]) -> Estimates:
 def as_fit(choice: Estimates, call: Call) -> Fit:
     """What `chosen` gave, as a `Fit`."""
     return replace(Path.of(choice, call), lams=responses_last(choice.lams, call.problem, False))[0]
-
-
-def describe(choices: dict[str, tuple[Any, Fit]], lams: Any, curves: dict[str, Any]) -> dict[str, list[Any]]:
-    """The columns of a table with a row for each named choice of an index and its fit, and for each response."""
-    rows = []
-    for name, (indices, fit) in choices.items():
-        coef = np.asarray(fit.coef).reshape(
-            fit.schema.n_columns, np.size(indices), np.size(fit.intercept) // np.size(indices)
-        )
-        for k, index in enumerate(np.ravel(indices)):
-            values = {key: float(np.reshape(curve, (len(lams), -1))[index, k]) for key, curve in curves.items()}
-            where = {"": f"{name} y{k}" if np.ndim(indices) else name, "index": index, "lam": float(lams[index])}
-            rows.append(where | values | {"nonzero": coef[:, k].any(1).sum(), "df": float(np.ravel(fit.df)[k])})
-    return {key: [row[key] for row in rows] for key in rows[0]}
-
-
-def edge_note(lams: Any, index: Any) -> list[str]:
-    """A line for the summary if the best lam is the smallest tried."""
-    smallest = np.min(lams)
-    at_edge = len(lams) > 1 and smallest > 0 and np.any(np.asarray(lams)[np.asarray(index)] == smallest)
-    return ["The best lam is the smallest tried, so less shrinkage may do better still."] if at_edge else []

@@ -7,6 +7,7 @@ import numpy as np
 from jaxshrink.arrays import is_traced
 from jaxshrink.errors import InputError
 from jaxshrink.inputs import checks
+from jaxshrink.inputs.call import Call
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import Domain
 
@@ -22,19 +23,19 @@ class Folds(NamedTuple):
         return rows, np.arange(counts.max()) < counts[:, None]
 
 
-def read_folds(folds: Any, problem: Problem, seed: int) -> Folds:
+def read_folds(folds: Any, call: Call, seed: int) -> Folds:
     """Folds from a count or from a label for each row. Rows of weight 0 do not affect where the others go."""
     if is_traced(folds):
         raise InputError("folds sets the shapes of arrays, so it cannot be traced. Close over it, or make it static.")
-    n = len(problem.weights)
+    problem, n = call.problem, len(call.problem.weights)
     present = np.ones(n, bool) if is_traced(problem.weights) else problem.weights > 0
-    if np.ndim(folds) == 0:
+    if np.ndim(folds) == 0 and not isinstance(folds, str):
         count = checks.whole("folds", np.asarray(folds).item(), 2)
         if count > present.sum():
             raise InputError(f"folds is {count}, but there are only {present.sum()} rows. Ask for fewer folds.")
         return Folds(_dealt(count, problem, present, checks.whole("seed", seed, 0)), list(range(count)))
 
-    given = checks.per_row("folds", checks.as_array("folds", folds), n)
+    given = call.per_row("folds", folds)
     if given.dtype.kind == "f":
         checks.require("folds", given, Domain("whole numbers", lambda x: x % 1 == 0))
     try:

@@ -38,25 +38,41 @@ BY_ROW: dict[str, Callable[[Likelihood, Array, Array], Array]] = {
 }
 
 
-def check(loss: Loss, problem: Problem, folds: Folds) -> None:
+def check(loss: Loss, problem: Problem, folds: Folds | None) -> None:
     """Refuse a loss that does not suit the likelihood, before any work is done."""
     if callable(loss):
         return
     checks.one_of("loss", loss, [*BY_ROW, "auc"])
-    likelihood, name = problem.likelihood, type(problem.likelihood).__name__
+    likelihood, kind = problem.likelihood, type(problem.likelihood).__name__
     if loss in ("misclassification", "auc") and not likelihood.classifies:
-        raise InputError(f"loss={loss!r} needs classes, which {name} does not have. Use 'deviance'.")
+        raise InputError(f"loss={loss!r} needs classes, which {kind} does not have. Use 'deviance'.")
     if loss == "auc" and likelihood.eta_shape:
         raise InputError("loss='auc' needs two classes under Binomial. Use 'deviance' or 'misclassification'.")
     if loss in ("mse", "mae") and not likelihood.defines("mean"):
-        raise InputError(f"loss={loss!r} needs {name} to define mean(self, eta). Define it, or use 'deviance'.")
-    if loss == "auc" and not is_traced(problem.y, problem.weights):
+        raise InputError(f"loss={loss!r} needs {kind} to define mean(self, eta). Define it, or use 'deviance'.")
+    if loss == "auc" and folds is None:
+        raise InputError("loss='auc' ranks the rows of a fold, so it needs folds. Use cross_validate.")
+    if loss == "auc" and folds is not None and not is_traced(problem.y, problem.weights):
         both = np.minimum(*(np.bincount(folds.index, problem.weights * y) for y in (problem.y, 1 - problem.y)))
         if not both.all():
             fold = folds.labels[np.argmin(both)]
             raise InputError(
                 f"loss='auc' needs both classes in every fold, but fold {fold!r} has one. Use fewer folds."
             )
+
+
+def name(loss: Loss, problem: Problem) -> str:
+    """What to call the loss in tables and plots."""
+    if loss == "deviance" and problem.likelihood.least_squares:
+        return "mse"
+    return "loss" if callable(loss) else "1 - auc" if loss == "auc" else loss
+
+
+def defined(losses: np.ndarray) -> np.ndarray:
+    """Visible ``losses``, once they are known not to be NaN."""
+    if np.isnan(losses).any():
+        raise InputError("loss gave NaN on held-out rows. Check that it is defined for every prediction.")
+    return losses
 
 
 def score(loss: Loss, likelihood: Likelihood, eta: Any, y: Any, weights: Any) -> Any:
