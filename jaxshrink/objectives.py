@@ -476,7 +476,7 @@ class GroupLaplacePrior(ScaledPrior):
     @property
     def group_index(self) -> np.ndarray:
         if not isinstance(self.groups, tuple):
-            raise InputError("groups goes by name, which depends on X. Give a label for each column, or use the prior of a fit.")
+            raise InputError("groups goes by name, which depends on X. List the labels, or use the prior of a fit.")
         return np.unique(self.groups, return_inverse=True)[1]
 
 

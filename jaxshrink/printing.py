@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxshrink.extras import needs
-
 Columns = Mapping[str, Sequence[Any] | np.ndarray]
 
 
@@ -53,8 +51,8 @@ def html(*parts: str | Columns) -> str:
 
 def frame(columns: Columns) -> Any:
     """A pandas frame whose index is the first column."""
-    with needs("pandas", extra="pandas"):
-        import pandas as pd
+    import pandas as pd
+
     (heading, index), *rest = columns.items()
     return pd.DataFrame({name: np.asarray(values) for name, values in rest}, pd.Index(index, name=heading or None))
 

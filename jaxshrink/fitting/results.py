@@ -1,7 +1,6 @@
 """Fits and paths, as users meet them."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any
 
 import jax
@@ -10,10 +9,14 @@ import numpy as np
 
 from jaxshrink import printing
 from jaxshrink.arrays import is_traced
-from jaxshrink.errors import InputError, Status
+from jaxshrink.errors import InputError
+from jaxshrink.fitting import display
+from jaxshrink.fitting.display import field_shapes as field_shapes
+from jaxshrink.fitting.display import is_plain as is_plain
 from jaxshrink.fitting.engine import Estimates
 from jaxshrink.inputs import checks, tables
 from jaxshrink.inputs.call import Backend, Call, read_offset
+from jaxshrink.inputs.rows import Rows
 from jaxshrink.inputs.schema import Schema
 from jaxshrink.objectives import Likelihood, Prior, ScaledPrior
 from jaxshrink.pytrees import PyTree, static
@@ -59,6 +62,7 @@ class Fitted(PyTree):
             raise InputError(f"{type(self.likelihood).__name__} has no classes. Use kind='mean'.")
         backend = Backend.of(X, offset, coef)
         with backend.computing():
+            offset = Rows.of_new(X).read("offset", offset)
             X, _, rows = tables.read_like(X, self.schema, backend.dtype)
             offset = read_offset(offset, len(X), coef.shape[2:], backend.dtype, rows)
             if backend.returns_jax:
@@ -92,21 +96,6 @@ def _mean_response(likelihood: Likelihood, eta: jax.Array) -> jax.Array:
     return jax.vmap(likelihood.mean)(eta.reshape(-1, *likelihood.eta_shape)).reshape(eta.shape)
 
 
-def field_shapes(result: Any) -> str:
-    """A description for results whose values cannot be laid out: traced, or stacked by ``vmap``."""
-    shapes = (
-        f"{f.name}: {getattr(result, f.name).shape}"
-        for f in fields(result)
-        if hasattr(getattr(result, f.name), "shape")
-    )
-    return f"{type(result).__name__}({', '.join(shapes)})"
-
-
-def is_plain(values: Any, ndim: int) -> bool:
-    """Whether ``values`` is a visible array with ``ndim`` axes."""
-    return isinstance(values, np.ndarray | np.generic | jax.Array) and not is_traced(values) and values.ndim == ndim
-
-
 class Fit(Fitted):
     """One fitted model. With K Gaussian responses, the scalar fields have an entry for each.
 
@@ -124,28 +113,21 @@ class Fit(Fitted):
     lam: Any
 
     def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
-        """The ``"mean"`` response, the ``"link"`` (linear predictor) or the ``"class"`` of each row: (n,) or (n, K)."""
+        """The ``"mean"`` response, the ``"link"`` (linear predictor) or the ``"class"`` of each row: (n,) or (n, K).
+
+        A frame's columns are matched by name and encoded as in training, and ``offset`` may name one of them.
+        """
         return self._predict(X, offset, kind, self.coef[None], self.intercept[None])[0]
 
+    def to_frame(self) -> Any:
+        """The intercept and the coefficients as a pandas frame, with a column for each class or response."""
+        return display.fit_frame(self)
+
     def __repr__(self) -> str:
-        outputs = len(self.likelihood.eta_shape) or self.schema.n_responses > 1
-        if not is_plain(self.coef, 1 + outputs):
-            return field_shapes(self)
-        coef = np.asarray(self.coef).reshape(self.schema.n_columns, np.size(self.intercept))
-        kept = np.flatnonzero(coef.any(1)) if len(coef) > 25 else np.arange(len(coef))
-        names, values = [self.names[j] for j in kept], coef[kept]
-        if self.schema.has_intercept:
-            names, values = ["(intercept)", *names], np.vstack([self.intercept, values])
-        headings = [f"y{k}" for k in range(coef.shape[1])] if self.schema.n_responses > 1 else ["coef"]
-        headings = list(map(str, self.classes)) if self.likelihood.eta_shape and self.classes is not None else headings
-        lines = [f"Fit: {self.title}" + (f", lam {_span(self.lam)}" if self.prior is not None else "")]
-        lines.append(printing.table({"": names} | dict(zip(headings[:8], values.T, strict=False))))
-        if len(kept) < len(coef):
-            lines.append(f"The other {len(coef) - len(kept)} coefficients are 0.")
-        if len(headings) > 8:
-            lines.append(f"coef has {len(headings) - 8} more columns.")
-        lines.append(f"deviance {_span(self.deviance)}, df {_span(self.df)}, {_certificate(self)}")
-        return "\n".join(lines)
+        return printing.text(*display.fit_parts(self))
+
+    def _repr_html_(self) -> str:
+        return printing.html(*display.fit_parts(self))
 
 
 class Path(Fitted):
@@ -195,15 +177,15 @@ class Path(Fitted):
         kind: Any = Path if isinstance(index, slice) or np.ndim(index) else Fit
         return kind(*values, self.likelihood, self.prior, self.labels, self.schema, lams)
 
+    def to_frame(self) -> Any:
+        """A pandas frame with a column for each parameter and a row for each lam, or each lam and class or response."""
+        return display.path_frame(self)
+
     def __repr__(self) -> str:
-        if not is_plain(self.status, 1 + (self.schema.n_responses > 1)):
-            return field_shapes(self)
-        shown = np.unique(np.linspace(0, len(self) - 1, 10).round().astype(int))
-        lams, df, deviance, coef = (np.asarray(x)[shown] for x in (self.lams, self.df, self.deviance, self.coef))
-        nonzero = (coef != 0).reshape(len(shown), self.schema.n_columns, np.size(self.intercept[0])).any(2).sum(1)
-        columns = {"index": shown, "lam": lams, "nonzero": nonzero, "df": list(map(_span, df))}
-        table = printing.table(columns | {"deviance": list(map(_span, deviance))})
-        return f"Path: {self.title}, {len(self)} lams\n{table}\n{_certificate(self)}"
+        return printing.text(*display.path_parts(self))
+
+    def _repr_html_(self) -> str:
+        return printing.html(*display.path_parts(self))
 
 
 def responses_last(values: Any, problem: Any, has_columns: bool) -> Any:
@@ -211,12 +193,3 @@ def responses_last(values: Any, problem: Any, has_columns: bool) -> Any:
     if problem.y.ndim == 2:
         return values.transpose(*range(1, values.ndim), 0)
     return values[0].swapaxes(1, 2) if has_columns and problem.likelihood.eta_shape else values[0]
-
-
-def _span(values: Any) -> str:
-    low, high = printing.number(float(np.min(values))), printing.number(float(np.max(values)))
-    return low if low == high else f"{low} to {high}"
-
-
-def _certificate(result: Fitted) -> str:
-    return f"status {Status(int(np.max(result.status))).name}, kkt {float(np.max(result.kkt)):.0e}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxshrink.arrays import fetched, is_traced, local
 from jaxshrink.errors import InputError
 from jaxshrink.inputs import checks, models, responses, tables
 from jaxshrink.inputs.problem import Problem
+from jaxshrink.inputs.rows import Rows
 from jaxshrink.inputs.schema import Schema
 from jaxshrink.objectives import NON_NEGATIVE, Domain, Likelihood, Prior
 from jaxshrink.pytrees import PyTree, static
@@ -87,10 +88,12 @@ class Call(PyTree):
     labels: Any  # the classes (K,), where they are traced and so cannot be in the schema
     schema: Schema = static()
     backend: Backend = static()
+    # Not a field, so that the copies of a call that results keep do not hold on to the caller's frame.
+    rows: ClassVar[Rows]
 
     def per_row(self, name: str, values: Any) -> Any:
         """A verb's own argument with a value for each row, or the name of such a column, for the rows kept (n,)."""
-        return checks.per_row(name, checks.as_array(name, values), len(self.problem.weights))
+        return checks.per_row(name, checks.as_array(name, self.rows.read(name, values)), len(self.problem.weights))
 
     def lams(self, lams: Any) -> Any:
         """A checked grid (L,), or None for the default."""
@@ -126,29 +129,30 @@ def posed(
     """Check the arguments that verbs share, and compute in the way that they, and the verb's ``others``, select."""
     backend = Backend.of(X, y, likelihood, prior, weights, offset, lower, upper, others)
     dtype = backend.dtype
-    checks.one_of("missing", missing, ("raise", "drop"))
+    drop = checks.one_of("missing", missing, ("raise", "drop")) == "drop"
     with backend.computing():
-        X, schema, rows = tables.read(X, dtype)
-        n = len(X)
-        if n == 0:
-            raise InputError("X has no rows.")
         if not isinstance(intercept, bool | np.bool_):
             raise InputError(f"intercept must be True or False, not {intercept!r}.")
+        X, y, weights, offset, schema, kept = tables.read_data(X, y, weights, offset, dtype, bool(intercept), drop)
+        n, rows = len(X), kept.labels
         weights = _weights(weights, n, dtype, rows)
         likelihood = models.read("likelihood", likelihood, Likelihood, schema, dtype)
-        y, likelihood, classes = responses.read(y, likelihood, weights, dtype, rows)
+        y, likelihood, classes = responses.read(y, likelihood, weights, dtype, rows, schema.responses)
         labels = classes if is_traced(classes) else None
         classes = None if classes is None or labels is not None else tuple(classes.tolist())
-        schema = replace(schema, classes=classes, has_offset=offset is not None, has_intercept=bool(intercept))
-        schema = replace(schema, n_responses=y.size // n)
+        schema = replace(schema, classes=classes, has_offset=offset is not None, n_responses=y.size // n)
+        if y.ndim == 1 or len(schema.response_names) != schema.n_responses:
+            schema = replace(schema, responses=None)
         offset = read_offset(offset, n, y.shape[1:] or likelihood.eta_shape, dtype, rows)
         prior = None if prior is None else jax.tree.map(_own, models.read("prior", prior, Prior, schema, dtype))
         lower, upper = models.limits(lower, upper, schema, dtype)
         if lower is not None and getattr(prior, "group_index", None) is not None:
             raise InputError("lower and upper cannot be combined with a group prior. Use LaplacePrior, or drop them.")
         vectors = fetched((y, weights, offset, jax.tree.map(_own, likelihood), prior, lower, upper))
-        problem = Problem(local(X), *vectors, intercept=bool(intercept))  # type: ignore[misc]
-        yield Call(problem, _settings(backend, tol, max_iter, max_active, batching), labels, schema, backend)
+        problem = Problem(local(X), *vectors, intercept=schema.has_intercept)  # type: ignore[misc]
+        call = Call(problem, _settings(backend, tol, max_iter, max_active, batching), labels, schema, backend)
+        object.__setattr__(call, "rows", kept)
+        yield call
 
 
 def read_offset(offset: Any, n: int, outputs: tuple[int, ...], dtype: Any, rows: checks.Labels) -> Any:

@@ -1,6 +1,7 @@
 """One small checker for each kind of argument. Shapes are always checked, and values whenever they can be seen."""
 
 from collections.abc import Collection, Sequence
+from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
@@ -14,6 +15,8 @@ from jaxshrink.objectives import REAL, Domain
 
 Labels = Sequence[Any] | None
 
+MISSING = "Drop or fill in missing values first; missing='drop' leaves their rows out of a fit."
+
 
 def as_array(name: str, value: Any) -> Any:
     """``value`` as a NumPy array of any dtype, or as a JAX array if it is traced."""
@@ -24,9 +27,11 @@ def as_array(name: str, value: Any) -> Any:
     if np.ma.is_masked(value):
         return value.astype(object).filled(np.nan)
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError:
         raise InputError(f"{name} must be rectangular, but its rows differ in length.") from None
+    # Among text, NumPy would turn a NaN into a label.
+    return np.asarray(value, object) if array.dtype.kind == "U" and isinstance(value, list | tuple) else array
 
 
 def numbers(name: str, value: Any, dtype: Any, rows: Labels = None, columns: Labels = None) -> Any:
@@ -39,7 +44,8 @@ def numbers(name: str, value: Any, dtype: Any, rows: Labels = None, columns: Lab
             return array.astype(dtype, copy=False)
     except (TypeError, ValueError):
         unreadable = ~np.vectorize(is_number, otypes=[bool])(array)
-        raise InputError(f"{name} must hold numbers, but {_first(array, unreadable, rows, columns)}.") from None
+        advice = f" {MISSING}" if array.ndim and is_missing(array[unreadable][:1]).all() else ""
+        raise InputError(f"{name} must hold numbers, but {_first(array, unreadable, rows, columns)}.{advice}") from None
 
 
 def require(name: str, array: Any, domain: Domain = REAL, rows: Labels = None, columns: Labels = None) -> Any:
@@ -50,7 +56,7 @@ def require(name: str, array: Any, domain: Domain = REAL, rows: Labels = None, c
         inside = np.isfinite(array) if domain is REAL and isinstance(array, np.ndarray) else domain.contains(array)
     if not np.all(inside):
         array, outside = np.asarray(array), ~np.asarray(inside)
-        advice = " Drop or fill in missing values first." if array.ndim and np.isnan(array[outside][0]) else ""
+        advice = f" {MISSING}" if array.ndim and np.isnan(array[outside][0]) else ""
         raise InputError(f"{name} must be {domain.words}, but {_first(array, outside, rows, columns)}.{advice}")
     return array
 
@@ -98,6 +104,30 @@ def one_of(name: str, value: Any, options: Collection[str]) -> str:
 def label(labels: Labels, index: int) -> str:
     """A row or a column for a message."""
     return str(index) if labels is None else repr(np.asarray(labels, dtype=object)[index])
+
+
+def suggestion(name: str, options: Collection[str]) -> str:
+    """The end of a message about a ``name`` that is not among ``options``."""
+    if close := get_close_matches(name, options, 1):
+        return f" Did you mean {close[0]!r}?"
+    return f" There are {', '.join(map(repr, list(options)[:12]))}{', ...' * (len(options) > 12)}."
+
+
+def is_missing(array: np.ndarray) -> np.ndarray:
+    """Where ``array``, of any dtype, holds NaN, None, or pandas' NA or NaT."""
+    if array.dtype.kind != "O":
+        return array != array
+    return np.fromiter(map(_is_missing, array.flat), bool, array.size).reshape(array.shape)
+
+
+def _is_missing(value: Any) -> bool:
+    differs = value != value  # pandas' NA answers with itself
+    return (
+        value is None
+        or differs is True
+        or differs is np.True_
+        or (differs is value and not isinstance(value, bool | np.bool_))
+    )
 
 
 def is_number(value: Any) -> bool:

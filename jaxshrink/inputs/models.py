@@ -1,15 +1,15 @@
 """Checking the settings of a likelihood or a prior, from what its fields declare."""
 
-from dataclasses import fields, replace
+from dataclasses import MISSING, fields, replace
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from jaxshrink.errors import InputError
-from jaxshrink.inputs import checks
+from jaxshrink.inputs import checks, names
 from jaxshrink.inputs.schema import Schema
-from jaxshrink.objectives import Likelihood, Prior
+from jaxshrink.objectives import GroupLaplacePrior, Likelihood, Prior
 
 Model = TypeVar("Model", Likelihood, Prior)
 
@@ -26,29 +26,33 @@ def read(name: str, model: Any, kind: type[Model], schema: Schema, dtype: Any) -
         example = "Binomial()" if kind is Likelihood else "LaplacePrior()"
         swapped = " Pass a prior as prior=." if isinstance(model, Prior) else ""
         raise InputError(f"{name} must be a {kind.__name__} object, such as js.{example}, not {model!r}.{swapped}")
+    if isinstance(model, GroupLaplacePrior):
+        model = replace(model, groups=names.group_labels(model.groups, schema))
     groups = getattr(model, "group_index", None)
     if groups is not None and len(groups) != schema.n_columns:
         raise InputError(f"groups has {len(groups)} labels, but X has {schema.n_columns} columns.")
 
-    settings = {}
+    settings, defaults = {}, {f.name: None if f.default is MISSING else f.default for f in fields(model)}
     for field, declaration in declared(model).items():
         domain, per, value = declaration["domain"], declaration["per"], getattr(model, field)
         if per is None:
             settings[field] = checks.scalar(field, value, dtype, domain)
         elif per == "pair":
-            settings[field] = _covariance(field, checks.numbers(field, value, dtype), model, schema.n_columns)
+            value = checks.numbers(field, names.by_pair(field, value, schema), dtype)
+            settings[field] = _covariance(field, value, model, schema.n_columns)
         elif per == "group" and groups is not None:
+            value = names.by_group(field, value, getattr(model, "groups", groups), defaults[field], dtype)
             value = checks.one_or_each(field, checks.numbers(field, value, dtype), groups.max() + 1, per)
             settings[field] = checks.require(field, value, domain, columns=range(value.size))
         else:
-            settings[field] = checks.require(
-                field, per_column(field, value, schema, dtype), domain, None, _places(schema)
-            )
+            value = per_column(field, value, schema, dtype, defaults[field])
+            settings[field] = checks.require(field, value, domain, None, _places(schema))
     return jax.tree.map(lambda leaf: _cast(leaf, dtype), replace(model, **settings))  # type: ignore[type-var]
 
 
-def per_column(name: str, value: Any, schema: Schema, dtype: Any) -> Any:
-    """One number, or one for each column."""
+def per_column(name: str, value: Any, schema: Schema, dtype: Any, default: float | None = None) -> Any:
+    """One number, or one for each column: in order, or by name with ``default`` for the rest."""
+    value = names.by_column(name, value, schema, default, dtype)
     return checks.one_or_each(name, checks.numbers(name, value, dtype), schema.n_columns, "column")
 
 
@@ -57,8 +61,8 @@ def limits(lower: Any, upper: Any, schema: Schema, dtype: Any) -> tuple[Any, Any
     if lower is None and upper is None:
         return None, None
     zeros = np.zeros(schema.n_columns, dtype)
-    lower = per_column("lower", -np.inf if lower is None else lower, schema, dtype) + zeros
-    upper = per_column("upper", np.inf if upper is None else upper, schema, dtype) + zeros
+    lower = per_column("lower", -np.inf if lower is None else lower, schema, dtype, -np.inf) + zeros
+    upper = per_column("upper", np.inf if upper is None else upper, schema, dtype, np.inf) + zeros
     empty = ~((lower <= upper) & (lower < np.inf) & (upper > -np.inf))
     if not isinstance(empty, jax.core.Tracer) and empty.any():
         j = int(np.argmax(empty))
@@ -82,7 +86,8 @@ def _covariance(name: str, cov: Any, prior: Any, p: int) -> Any:
     if cov.shape != (p, p):
         raise InputError(f"{name} must be {p} by {p} to match the columns of X, but has shape {cov.shape}.")
     if prior.scale is not None or (
-        not isinstance(prior.factor, jax.core.Tracer) and np.any(np.not_equal(prior.factor, 1))
+        names.is_named(prior.factor)
+        or (not isinstance(prior.factor, jax.core.Tracer) and np.any(np.not_equal(prior.factor, 1)))
     ):
         raise InputError(f"{name} takes the place of scale and factor. Pass one or the other.")
     if isinstance(cov, jax.core.Tracer):

@@ -20,7 +20,9 @@ class Response(NamedTuple):
     classes: Any = None  # (K,), in sorted order
 
 
-def read(y: Any, likelihood: Likelihood, weights: Any, dtype: Any, rows: checks.Labels) -> Response:
+def read(
+    y: Any, likelihood: Likelihood, weights: Any, dtype: Any, rows: checks.Labels, names: checks.Labels = None
+) -> Response:
     """Check ``y`` against the likelihood's support. The labels and values of rows with weight 0 do not count."""
     if y is None:
         raise InputError("y is missing. Pass the response after X.")
@@ -32,22 +34,20 @@ def read(y: Any, likelihood: Likelihood, weights: Any, dtype: Any, rows: checks.
     classes = None
     if likelihood.classifies:
         y, likelihood, classes = (_many_classes if likelihood.eta_shape else _two_classes)(y, likelihood, present, rows)
-    y = checks.require("y", checks.numbers("y", y, dtype, rows), REAL, rows)
+    name = f"y ({names[0]!r})" if names and y.ndim == 1 and names[0] != "y" else "y"
+    columns = names if y.ndim == 2 else None
+    y = checks.require(name, checks.numbers(name, y, dtype, rows, columns), REAL, rows, columns)
     if not isinstance(y, jax.core.Tracer) and likelihood.support is not REAL:
         y = np.where(present | likelihood.support.contains(y), y, y[np.argmax(present)])
-        checks.require(f"y for {type(likelihood).__name__}", y, likelihood.support, rows)
+        checks.require(f"{name} for {type(likelihood).__name__}", y, likelihood.support, rows)
     return Response(y, likelihood, classes)
 
 
 def _labels(y: np.ndarray, present: np.ndarray, rows: checks.Labels) -> np.ndarray:
     if y.dtype.kind == "f":
         checks.require("y", y, REAL, rows)
-    elif y.dtype.kind == "O":
-        for row, value in enumerate(y):
-            if not isinstance(value, str | bytes) and not (checks.is_number(value) and np.isfinite(float(value))):
-                raise InputError(
-                    f"y is missing at row {checks.label(rows, row)}. Drop or fill in missing values first."
-                )
+    elif (absent := checks.is_missing(y)).any():
+        raise InputError(f"y is missing at row {checks.label(rows, int(absent.argmax()))}. {checks.MISSING}")
     try:
         return np.array(sorted(set(y[present].tolist())))
     except TypeError:
