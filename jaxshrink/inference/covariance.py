@@ -67,7 +67,7 @@ def information(problem: Problem, per_row: Any, precision: Any) -> Information:
     X, weights, xp = problem.X, problem.weights, namespace(problem, per_row, precision)
     (classes, p, _), eps = precision.shape, float(np.finfo(X.dtype).eps)
     m = p + problem.intercept
-    centre, spread = location_and_spread(*constant((X, weights / weights.sum())), problem.intercept)
+    centre, spread = location_and_spread(constant(X), constant(weights / weights.sum()), problem.intercept)
     X = xp.where((weights > 0)[:, None] | (abs(X - centre) < WILD * spread.sd), X, centre)
 
     held = constant(abs(xp.einsum("kjj->kj", precision)).mean(0))

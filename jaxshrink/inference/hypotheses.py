@@ -87,7 +87,7 @@ class _Constraints:
         return np.flatnonzero(np.isin(np.arange(len(self.params)) % self.m - first, columns))
 
     def wald(self, held: np.ndarray, values: Any) -> float:
-        """``d' inv(cov) d`` for the distances d to ``values``, without forming ``cov``, which may be ill-conditioned."""
+        """``d' inv(cov) d`` for the distances d to ``values``, without forming an ill-conditioned ``cov``."""
         U, R = np.linalg.qr(self.loadings[held].T)
         distances, cov = np.linalg.solve(R.T, self.params[held] - values), U.T @ self.internals.inner @ U
         if not cov.any():  # a perfect fit
@@ -204,9 +204,9 @@ def _require_nested(smaller: "Inference", larger: "Inference") -> None:
     small, large = _in_float64((smaller.internals.problem, larger.internals.problem))
 
     def same(one: Any, other: Any) -> bool:
-        (ones, shape), (others, other_shape) = jax.tree.flatten(one), jax.tree.flatten(other)
-        pairs = zip(ones, others, strict=False)
-        return shape == other_shape and all(a.shape == b.shape and np.allclose(a, b, eps, 0) for a, b in pairs)
+        layouts: list[Any] = [jax.tree.structure(one), jax.tree.structure(other)]
+        pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=False)
+        return layouts[0] == layouts[1] and all(a.shape == b.shape and np.allclose(a, b, eps, 0) for a, b in pairs)
 
     if not same(small.likelihood, large.likelihood):
         raise InputError(

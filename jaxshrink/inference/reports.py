@@ -7,6 +7,7 @@ from scipy.special import fdtrc
 
 from jaxshrink import printing
 from jaxshrink.fitting.results import field_shapes, is_plain
+from jaxshrink.objectives import ScaledPrior
 from jaxshrink.printing import Columns, number
 from jaxshrink.pytrees import PyTree, static
 
@@ -70,7 +71,7 @@ class Tests(PyTree):
         title, letter = ("Wald test" if self.method == "wald" else "Likelihood-ratio test"), "Chisq"
         if self.df_residual is not None:
             title, letter = f"F test, with {_count(self.df_residual)} residual degrees of freedom", "F"
-        columns = {"": self.names, "Df": df, letter: statistic}
+        columns: dict[str, Any] = {"": self.names, "Df": df, letter: statistic}
         if not np.isnan(roots).all():
             columns["Signed root"] = ["" if np.isnan(root) else number(root) for root in roots]
         return Summary.of(title, columns | _p_columns(f"Pr(>{letter})", p_value))
@@ -93,7 +94,7 @@ class Intervals(PyTree):
 
     def _columns(self) -> Columns:
         values = {name: np.asarray(getattr(self, name)) for name in ("estimate", "se", "lower", "upper")}
-        return {"": self.names or range(len(self.estimate))} | values  # type: ignore[return-value]
+        return {"": self.names or range(len(self.estimate))} | values
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each estimate."""
@@ -150,21 +151,28 @@ def _coefficients(inference: "Inference") -> Columns:
     )
     if _is_bayesian(inference):
         lower, upper = np.asarray(inference.confint()).T
-        return {"": inference.names, "Posterior mode": params, "Posterior sd": se, "2.5 %": lower, "97.5 %": upper}
+        is_normal = inference.fit.likelihood.least_squares and isinstance(inference.fit.prior, ScaledPrior)
+        centre = "Posterior mean" if is_normal else "Posterior mode"
+        return {"": inference.names, centre: params, "Posterior sd": se, "2.5 %": lower, "97.5 %": upper}
     letter = "z" if inference.df_t is None else "t"
     statistics = {f"{letter} value": [f"{value:.3f}" if abs(value) < 1e5 else f"{value:.3g}" for value in statistic]}
-    columns = {"": inference.names, "Estimate": params, "Std. Error": se} | statistics
-    return columns | _p_columns(f"Pr(>|{letter}|)", p_value)  # type: ignore[operator]
+    columns: dict[str, Any] = {"": inference.names, "Estimate": params, "Std. Error": se} | statistics
+    return columns | _p_columns(f"Pr(>|{letter}|)", p_value)
 
 
 def _least_squares_lines(inference: "Inference") -> list[str]:
     df, r_squared = float(inference.df_residual), float(inference.r_squared)
     sd, df_model = float(inference.internals.scale) ** 0.5, float(inference.df_null) - df
     if inference.df_t is None:
-        return [f"Standard deviation of the errors taken to be {sd:.4g}", f"R-squared: {r_squared:.4f}"]
+        return [f"Standard deviation of the errors taken to be {sd:.4g}", f"R-squared: {r_squared:z.4f}"]
     lines = [f"Residual standard error: {sd:.4g} on {_count(df)} degrees of freedom"]
-    lines.append(f"Multiple R-squared: {r_squared:.4f}, Adjusted R-squared: {inference.adjusted_r_squared:.4f}")
-    if inference.fit.prior is None and not inference.cov_kind.startswith("hc") and df_model and r_squared < 1:
+    lines.append(
+        f"Multiple R-squared: {r_squared:z.4f}, Adjusted R-squared: {float(inference.adjusted_r_squared):z.4f}"
+    )
+    fitted = np.asarray(inference.fitted)[np.asarray(inference.leverage) > 0]
+    if sd <= 10 * np.finfo(fitted.dtype).eps * np.abs(fitted).max(initial=0):
+        lines.append("The fit is exact to rounding, so the standard errors and tests mean nothing.")
+    elif inference.fit.prior is None and not inference.cov_kind.startswith("hc") and df_model and r_squared < 1:
         F = max(r_squared, 0) / df_model / ((1 - r_squared) / df)
         degrees = f"{_count(df_model)} and {_count(df)} DF"
         lines.append(f"F-statistic: {F:.4g} on {degrees}, p-value: {_p(fdtrc(df_model, df, F))}")
@@ -175,8 +183,8 @@ def _deviance_lines(inference: "Inference") -> list[str]:
     how = "taken to be" if inference.df_t is None else "estimated as"
     return [
         f"(Dispersion {how} {float(inference.dispersion):.4g})",
-        f"    Null deviance: {inference.null_deviance:.2f} on {_count(inference.df_null)} degrees of freedom",
-        f"Residual deviance: {inference.deviance:.2f} on {_count(inference.df_residual)} degrees of freedom",
+        f"    Null deviance: {inference.null_deviance:.6g} on {_count(inference.df_null)} degrees of freedom",
+        f"Residual deviance: {inference.deviance:.6g} on {_count(inference.df_residual)} degrees of freedom",
     ]
 
 

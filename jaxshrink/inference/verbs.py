@@ -133,24 +133,24 @@ def _raise_for(faults: Faults, inference: Inference, call: Call) -> None:
 @partial(jax.jit, static_argnums=(3, 4))
 def _infer_traced(problem: Problem, fit: Fit, max_iter: Any, cov: str, weight_kind: str | None) -> Inference:
     """Where nothing can be raised: a failure sets the status, and is NaN in every value and derivative."""
-    faults = analyse(*constant((problem, fit)), max_iter, cov, weight_kind)[1]
+    faults = analyse(constant(problem), constant(fit), max_iter, cov, weight_kind)[1]
     unusable = faults.saturated | faults.interpolated.any()
     status = jnp.where(faults.singular, int(Status.NO_SOLUTION), int(Status.BAD_INPUT) * unusable)
     status = jnp.where(fit.status == Status.OK, status, fit.status)
     if weight_kind is None:
         status = jnp.where(_fractional(problem.weights).any(), int(Status.BAD_INPUT), status)
-    failed = status != Status.OK
+    failed, inputs = status != Status.OK, (problem, fit.lam)
 
     def cut_if_failed(leaf: jax.Array) -> jax.Array:
         # A second pass behind this gate, so that a failure's NaNs cannot flow back into inputs that a batch shares.
         return jnp.where(failed, constant(leaf), leaf)
 
     def spoiled(result: Any, names: list[str]) -> Any:
-        inputs = problem, fit.lam
         return replace(result, **{name: spoil(getattr(result, name), failed, inputs) for name in names})
 
-    inference = analyse(*jax.tree.map(cut_if_failed, (problem, fit)), max_iter, cov, weight_kind)[0]
+    gated = jax.tree.map(cut_if_failed, (problem, fit))
+    inference = analyse(gated[0], gated[1], max_iter, cov, weight_kind)[0]
     fit = replace(spoiled(inference.fit, ["coef", "intercept", "deviance", "df"]), status=status.astype(jnp.int32))
     arrays = [field.name for field in fields(inference) if isinstance(getattr(inference, field.name), jax.Array)]
-    internals = inference.internals._replace(inner=spoil(inference.internals.inner, failed, (problem, fit.lam)))
+    internals = inference.internals._replace(inner=spoil(inference.internals.inner, failed, inputs))
     return replace(spoiled(inference, arrays), fit=fit, internals=internals)
