@@ -113,7 +113,7 @@ def _traced(problem: Problem, settings: Settings, kind: str, target: Array) -> E
     search = lax.while_loop(
         lambda search: search.unfinished(fixed[1]),
         lambda search: search.told(excess(*fixed, jnp.exp(search.guess))),
-        _Search.at(jnp.log(engine.traced_lams(fixed[0], settings)[0])),
+        _Search.at(jnp.log(engine.solve_traced(fixed[0], None, settings).lams[0])),
     )
     # The constraint determines lam, and so its derivatives, wherever it binds.
     found = search.lam()

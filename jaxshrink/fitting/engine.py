@@ -66,7 +66,8 @@ def solve_visible(
     task, coordinates = standardized(padded, slices, init)
     padded = replace(padded, X=None)  # the standardised copy is enough from here on
     if lams is None:
-        lams = _visible_grid(padded, task, settings, p) * coordinates.lam_unit
+        task, lams = _visible_grid(padded, task, settings, p)
+        lams *= coordinates.lam_unit
 
     order = np.argsort(-lams, kind="stable")
     descending = lams[order] / coordinates.lam_unit
@@ -85,16 +86,17 @@ def default_lams(problem: Problem, settings: Settings) -> np.ndarray:
     """The grid that `solve_visible` would choose."""
     padded = problem.padded()
     task, coordinates = standardized(padded)
-    return _visible_grid(padded, task, settings, problem.X.shape[1]) * coordinates.lam_unit
+    return _visible_grid(padded, task, settings, problem.X.shape[1])[1] * coordinates.lam_unit
 
 
-def _visible_grid(problem: Problem, task: Task, settings: Settings, n_columns: int) -> np.ndarray:
+def _visible_grid(problem: Problem, task: Task, settings: Settings, n_columns: int) -> tuple[Task, np.ndarray]:
+    """The task, starting from its empty fit so that the first lam leaves exact zeros, and the solvers' grid."""
     whole = task._replace(lanes=stacked([first(task.lanes)]), folds=())
     empty = whole.lanes.start[0]
     if whole.lanes.penalty.l1 is not None and not grids.starts_empty(whole):
         solution = routes.solve(whole, grids.empty_lam(empty.dtype), settings)
         empty = solution.theta[0, :, 0] if np.all(solution.status == Status.OK) else empty
-    return grids.default_lams(whole, empty, problem.weights, n_columns)
+    return task.starting_at(empty), grids.default_lams(whole, empty, problem.weights, n_columns)
 
 
 @jax.jit
@@ -119,9 +121,11 @@ def _reported(
 @jax.jit
 def solve_traced(problem: Problem, lams: Any, settings: Settings, init: Any = None) -> Estimates:
     """Differentiable fits on all rows. A failed one holds harmless numbers until `spoiled` is applied."""
-    lams = traced_lams(problem, settings) if lams is None else lams
     problem, sound = problem.sanitized()
     task, coordinates = standardized(problem, (), lax.stop_gradient(init))
+    if lams is None:
+        task, lams = _traced_grid(problem, task, settings, sound)
+        lams *= coordinates.lam_unit
     valid = NON_NEGATIVE.contains(lams)
     working = jnp.where(valid, lams, 1) / coordinates.lam_unit
     solution = _differentiable_solution(task, working, settings, valid & sound)
@@ -129,16 +133,14 @@ def solve_traced(problem: Problem, lams: Any, settings: Settings, init: Any = No
     return Estimates(lams, coordinates.sd, *first(_reported(problem, task, coordinates, solution, working, size)))
 
 
-def traced_lams(problem: Problem, settings: Settings) -> Array:
-    """`default_lams` under a transformation, where the grid has derivatives like anything else."""
-    problem, sound = problem.sanitized()
-    task, coordinates = standardized(problem)
+def _traced_grid(problem: Problem, task: Task, settings: Settings, sound: Array) -> tuple[Task, Array]:
+    """As `_visible_grid`. The grid has derivatives like anything else."""
     empty, penalty = task.lanes.start[0], task.lanes.penalty
     # Only for least squares with no free column is it known, without looking, that the start is the empty fit.
     if penalty.l1 is not None and not (problem.likelihood.least_squares and penalty.uniform and not penalty.boxed):
         solution = _differentiable_solution(task, jnp.asarray(grids.empty_lam(empty.dtype)), settings, sound)
         empty = solution.theta[0, :, 0]
-    return grids.default_lams(task, empty, problem.weights, problem.X.shape[1]) * coordinates.lam_unit
+    return task.starting_at(empty), grids.default_lams(task, empty, problem.weights, problem.X.shape[1])
 
 
 def _differentiable_solution(task: Task, lams: Array, settings: Settings, valid: Array) -> Solution:

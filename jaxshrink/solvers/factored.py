@@ -31,7 +31,9 @@ class Factored(NamedTuple):
     def at(cls, loss: Loss, penalty: Penalty, theta: Array, lam: Array, caution: Array) -> Self:
         """The model at ``theta``, with ``caution`` times the least damping."""
         damping = caution * jnp.broadcast_to(least_damping(penalty, lam), theta.shape)
-        tableau = pivoting.unswept(loss.hessian(theta) + penalty.smooth_hessian(theta, lam), damping.ravel())
+        tableau = pivoting.unswept(
+            loss.hessian(theta, convex=caution > 1) + penalty.smooth_hessian(theta, lam), damping.ravel()
+        )
         moving = penalty.moving(theta, lam).ravel()
         if not penalty.has_corners:
             return cls(pivoting.swept_on(tableau, moving))

@@ -39,8 +39,7 @@ def differentiable(loss: Loss, penalty: Penalty, theta: Array, lam: Array, ok: A
 
     def stationarity(free: Array) -> Array:
         theta = jnp.where(moving, free, fixed)
-        pull = jax.grad(lambda theta: penalty.smooth(theta, lam) + penalty.rough(theta, lam))(theta)
-        return jnp.where(moving, loss.gradient(theta) + pull, free)
+        return jnp.where(moving, loss.gradient(theta) + penalty.gradient(theta, lam), free)
 
     def solve_linear(jacobian: Operator, target: Array) -> Array:
         if theta.size <= DENSE:

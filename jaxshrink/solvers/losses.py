@@ -78,17 +78,17 @@ class Rows(NamedTuple):
     def at(self, theta: Array) -> Point:
         return self.at_eta(self.eta(theta))
 
-    def hessian_at(self, eta: Array) -> Array:
-        """``X'WX`` at the linear predictors ``eta``, of shape (theta.size, theta.size)."""
+    def hessian_at(self, eta: Array, convex: Array | bool = False) -> Array:
+        """``X'WX`` (theta.size, theta.size) at ``eta``; if ``convex``, without the rows of negative curvature."""
         curvatures = self.curvatures(eta)
         if eta.ndim == 1:
-            return gram(self.columns, curvatures)
+            return gram(self.columns, jnp.where(convex & (curvatures < 0), 0, curvatures))
         classes, m = len(eta), len(self.columns)
         blocks = lax.map(lambda weights: gram(self.columns, weights), curvatures.reshape(classes**2, -1))
         return blocks.reshape(classes, classes, m, m).swapaxes(1, 2).reshape(classes * m, classes * m)
 
-    def hessian(self, theta: Array) -> Array:
-        return self.hessian_at(self.eta(theta))
+    def hessian(self, theta: Array, convex: Array | bool = False) -> Array:
+        return self.hessian_at(self.eta(theta), convex)
 
     def diagonal(self, theta: Array) -> Array:
         """The size of the Hessian's diagonal, shaped as ``theta``."""
@@ -131,7 +131,7 @@ class Moments(NamedTuple):
         gradient = self.gradient(theta)
         return Point(theta @ (gradient - self.linear) / 2, gradient, self.terms, jnp.ones_like(self.terms))
 
-    def hessian(self, theta: Array) -> Array:
+    def hessian(self, theta: Array, convex: Array | bool = False) -> Array:
         return self.gram
 
     def diagonal(self, theta: Array) -> Array:

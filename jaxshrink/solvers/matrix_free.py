@@ -65,7 +65,7 @@ class MatrixFree(NamedTuple):
 
     def _operator(self, loss: Loss, penalty: Penalty, theta: Array, lam: Array) -> Operator:
         def gradient(theta: Array) -> Array:
-            return loss.gradient(theta) + jax.grad(lambda t: penalty.smooth(t, lam) + penalty.rough(t, lam))(theta)
+            return loss.gradient(theta) + penalty.gradient(theta, lam)
 
         hessian = jax.linearize(gradient, theta)[1]
         return lambda v: hessian(v) + self.damping * self.diagonal * v
@@ -82,10 +82,11 @@ class MatrixFree(NamedTuple):
 
         # A group leaves its kink along one ray, on which its norm is linear.
         metric = jnp.where(slopes > 0, slopes / lam, 1)
-        on_ray = entering & (slopes > 0) & (penalty.groups is not None)
+        grouped = (slopes > 0) & (penalty.groups is not None)
+        on_ray = entering & grouped
         heading = jnp.where(penalty.norms(theta) > 0, theta, -steepest / metric**2)
         ray = heading / jnp.where(on_ray, penalty.norms(heading), 1)
-        bend = jnp.where(moving & (penalty.groups is not None), slopes * metric / penalty.norms(metric * theta), 0)
+        bend = jnp.where(moving & grouped, slopes * metric / penalty.norms(metric * theta), 0)
 
         def solve(state: tuple[Array, ...]) -> tuple[Array, ...]:
             trial, free, _, count = state

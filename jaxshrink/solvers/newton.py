@@ -2,8 +2,8 @@
 
 The gradient is always exact, and the Hessian only a model. So the same loop refines away a tableau's drift, follows the
 elastic net's changing diagonal and fits a GLM on a stale Hessian: it refactors whenever progress slows. A step that
-does not lower the objective is retried with more damping (Levenberg-Marquardt), which also serves a likelihood that is
-not concave.
+does not lower the objective is retried with caution: more damping (Levenberg-Marquardt), no rows of negative curvature,
+and a line search. That also serves a likelihood that is not concave.
 """
 
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ class _State(NamedTuple):
     caution: Array  # multiplies the least damping
     stale: Array
     kkt: Array
+    passed: Array  # every test, at least once at this lam
     converged: Array
     exists: Array
     iteration: Array
@@ -79,6 +80,11 @@ def walk(
         slack = tol / 8 * yardstick(old, penalty, theta, lam, tol)
         model, trial = propose(model, penalty, theta, old.gradient, lam, slack)
 
+        share = one
+        if leader is None and (is_glm or method is MatrixFree or not penalty.is_diagonal):
+            share = _line_search(loss, penalty, theta, trial - theta, lam, state.caution > 1)
+            trial = jnp.where(share < 1, theta + share * (trial - theta), trial)
+
         point = loss.at(trial)
         new = with_prior(point, penalty, trial, lam)
         kkt = violations(new, penalty, trial, lam, tol).max()
@@ -95,17 +101,21 @@ def walk(
         if is_glm or not penalty.is_diagonal:
             # Where no estimate exists the gradient vanishes but the step does not, or all rows come to fit exactly.
             stride = jnp.abs(model.next_step(penalty.steepest(trial, new.gradient, lam)))
-            small = jnp.clip(10 * tol, 10 * jnp.sqrt(eps), 0.01) * (1 + jnp.abs(trial).max())
+            small = jnp.clip(tol, 10 * jnp.sqrt(eps), 0.01) * (1 + jnp.abs(trial).max())
             converged &= jnp.all((stride <= small) | (penalty.slopes(lam) > 0)) & (state.caution <= 1e4)
             exists &= ~accepted | (point.terms + point.curvature > eps**1.5 * origin.curvature)
 
         before = violations(old, penalty, theta, lam, tol).max()
+        passed = converged
         if len(lams) == 1:  # one more step costs a lone fit little, and about doubles its correct digits
-            converged &= (kkt <= tol**2) | (before <= tol) | (state.iteration + 1 >= settings.max_iter)
-        caution = jnp.where(accepted, jnp.maximum(state.caution / 10, 1), state.caution * jnp.where(fresh, 100, 1))
-        stale = ~accepted | (state.caution > 1) | (~converged & ~(kkt < SLOW * before))
+            converged &= (kkt <= tol**2.5) | state.passed | (state.iteration + 1 >= settings.max_iter)
+        caution = jnp.maximum(state.caution / 10, jnp.where(share < 0.5, 10, 1))
+        caution = jnp.where(accepted, caution, state.caution * jnp.where(fresh, 100, 1))
+        stale = ~accepted | (state.caution > 1) | (~passed & ~(kkt < SLOW * before))
         theta, point, kkt = _select(accepted, (trial, point, kkt), (theta, state.point, before))
-        return _State(theta, point, model, caution, stale, kkt, converged, exists, state.iteration + 1)
+        return _State(
+            theta, point, model, caution, stale, kkt, passed | state.passed, converged, exists, state.iteration + 1
+        )
 
     def solve(previous: _State, lam: Array) -> tuple[_State, Solution]:
         def unfinished(state: _State) -> Array:
@@ -114,11 +124,26 @@ def walk(
         end = lax.while_loop(unfinished, lambda state: step(state, lam), previous)
         ok = end.converged & end.exists
         theta, point, caution = _select(ok, (end.theta, end.point, end.caution), (previous.theta, previous.point, 1))
-        carried = _State(theta, point, end.model, caution, end.stale | ~ok, one, ~yes, ok | (leader is None), zero)
+        carried = _State(
+            theta, point, end.model, caution, end.stale | ~ok, one, ~yes, ~yes, ok | (leader is None), zero
+        )
         return carried, Solution(end.theta, verdict(end.converged, end.exists), end.kkt)
 
     origin, one, zero, yes = loss.at(start), jnp.ones((), start.dtype), jnp.int32(0), jnp.array(True)
-    return lax.scan(solve, _State(start, origin, method.blank(start), one, yes, one, ~yes, yes, zero), lams)[1]
+    return lax.scan(solve, _State(start, origin, method.blank(start), one, yes, one, ~yes, ~yes, yes, zero), lams)[1]
+
+
+def _line_search(loss: Loss, penalty: Penalty, theta: Array, step: Array, lam: Array, wanted: Array) -> Array:
+    """The share of ``step`` at which the objective stops falling, by bisecting its logarithm; 1 unless ``wanted``."""
+
+    def bisect(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = sum(bracket) / 2
+        there = theta + jnp.exp2(middle) * step
+        falling = jnp.vdot(loss.gradient(there) + penalty.gradient(there, lam), step) < 0
+        return jnp.where(falling, middle, bracket[0]), jnp.where(falling, bracket[1], middle)
+
+    zero = jnp.zeros((), theta.dtype)
+    return jnp.exp2(lax.fori_loop(0, 24 * wanted, bisect, (zero - 64, zero))[1])
 
 
 def _select(condition: Array, chosen: Any, otherwise: Any) -> Any:

@@ -86,6 +86,10 @@ class Penalty(PyTree):
         """The sum of norms."""
         return lam * group_norms(self.slopes(1) * theta, self.groups).sum()
 
+    def gradient(self, theta: Array, lam: Array) -> Array:
+        """The gradient of both parts, to which a norm at its kink adds nothing."""
+        return jax.grad(lambda theta: self.smooth(theta, lam) + self.rough(theta, lam))(theta)
+
     def rough_change(self, old: Array, new: Array, lam: Array) -> Array:
         """``rough(new) - rough(old)``, without the cancellation that would swamp a small step."""
         l1 = self.slopes(1)

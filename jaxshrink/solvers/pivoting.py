@@ -121,7 +121,9 @@ def minimize_model(
         target = jnp.where(swept, start + product / scale, point)
         inside = jnp.clip(jnp.where(swept & (l1 > 0) & (positive != (target > 0)), 0, target), lower, upper)
         push = smallest_subgradient(point, gradient - product * scale, l1, lower, upper)
-        push = jnp.where(~swept & (jnp.abs(push) > slack), push, 0)
+        # What has no kink or limit to rest on always enters, so that the tableau shows whether it is determined.
+        adrift = (l1 == 0) & (point > lower) & (point < upper)
+        push = jnp.where(swept, 0, jnp.where(jnp.abs(push) > slack, push, adrift * slack))
         reach = reaches(point, target, inside)
         # One joint reduction compiles to one kernel, where two would make six.
         tallies, empty = (((reach < 2) | (push != 0)).astype(jnp.int32), reach), (jnp.int32(0), reach.dtype.type(2))

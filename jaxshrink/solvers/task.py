@@ -28,6 +28,14 @@ class Task(NamedTuple):
     resolution: Array  # (m,), the rounding error in each standardised column
     folds: tuple[slice, ...] = ()  # each fold's rows are together
 
+    def starting_at(self, theta: Array) -> "Task":
+        """Every lane starts as near to ``theta`` (R, ...) as its limits allow."""
+        limits = (
+            limit.reshape(len(limit), *[1] * (theta.ndim - 1), -1)
+            for limit in (self.lanes.penalty.lower, self.lanes.penalty.upper)
+        )
+        return self._replace(lanes=self.lanes._replace(start=namespace(theta).clip(theta, *limits)))
+
     def moments(self) -> Moments:
         """Every lane's moments, from one pass over the rows."""
         rows, columns = self.rows, local(self.rows.columns)

@@ -28,7 +28,7 @@ class _Position(NamedTuple):
     """Where a lane stands."""
 
     theta: Array
-    priority: Array  # (m,); inf for a column that must be in the set, and over 1 for one that is expected to enter
+    priority: Array  # (m,); inf for a column that must be in the set, and at least 1 for one that is expected to enter
 
 
 def _priority(penalty: Penalty, theta: Array, gradient: Array, lam: Array) -> Array:
@@ -84,10 +84,14 @@ def _review(
     short = solved & (missed > tol)
     done = ~short.any()
 
-    def advance(penalty: Penalty, position: _Position, theta: Array, gradient: Array, solved: Array) -> _Position:
+    def advance(
+        penalty: Penalty, position: _Position, theta: Array, gradient: Array, solved: Array, short: Array
+    ) -> _Position:
         sound = solved.reshape(-1, *[1] * position.theta.ndim)
         theta, gradient = jnp.where(sound, theta, position.theta), jnp.where(sound, gradient, 0)
-        retry = jax.vmap(partial(_priority, penalty))(theta, gradient, lams).max(0)
+        retry = jax.vmap(partial(_priority, penalty))(theta, gradient, lams)
+        # Smaller lams, which may not fit in the set at all, must not crowd out the first that fell short.
+        retry = jnp.where((jnp.cumsum(short) > short)[:, None], jnp.minimum(retry, 1), retry).max(0)
         # Between knots the gradient is linear in lam.
         reach = jnp.where(lams[-1] < lams[0], jnp.minimum((lams[-1] - ahead) / (lams[0] - lams[-1]), 2), 0)
         expected = gradient[-1] + reach * (gradient[-1] - gradient[0])
@@ -95,7 +99,7 @@ def _review(
         onward = _priority(penalty, theta[-1], jnp.stack([expected, gradient[-1] * ahead / lams[-1]]), ahead)
         return _Position(jnp.where(done, theta[-1], theta[0]), jnp.where(done, onward, retry))
 
-    position = jax.vmap(advance)(lanes.penalty, position, solution.theta, gradient, solved)
+    position = jax.vmap(advance)(lanes.penalty, position, solution.theta, gradient, solved, short)
     status = jnp.where(short, int(Status.TOO_MANY_ACTIVE), solution.status)
     return Solution(solution.theta, status, jnp.maximum(solution.kkt, missed)), position, done
 
@@ -121,7 +125,7 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, larg
     for span in progress.shown(spans, "lams"):
         for attempt in range(ATTEMPTS):
             priority = np.asarray(position.priority)
-            required, likely = np.isinf(priority).sum(1), (priority > 1).sum(1)
+            required, likely = np.isinf(priority).sum(1), (priority >= 1).sum(1)
             wanted = np.minimum(likely, 1.25 * required + 64).max() * (1 + attempt / 8)
             size = min([largest, *(roomy for roomy in SIZES if roomy >= max(size, wanted))])
             solution, position, done = _attempt(rows, lanes, position, span, replace(settings, max_active=size))

@@ -175,7 +175,7 @@ def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem,
         else:
             whole = solve_or_raise(problem, lams, settings, call.schema)
             shapes = (np.empty((count, *field.shape), field.dtype) for field in (whole.coef, whole.intercept))
-            by_fold = FoldEstimates(*shapes, status=np.full(count, Status.NOT_CONVERGED))  # type: ignore[misc]
+            by_fold = FoldEstimates(*shapes, status=np.full((count, *whole.status.shape), Status.NOT_CONVERGED))  # type: ignore[misc]
 
         if len(unfinished := np.flatnonzero(by_fold.status.reshape(count, -1).any(1))):
             by_fold = by_fold._replace(coef=np.array(by_fold.coef), intercept=np.array(by_fold.intercept))
