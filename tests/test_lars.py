@@ -56,6 +56,18 @@ def test_the_conditions_hold_at_and_between_knots(kind, method):
             assert fit.df == moving.sum() <= np.linalg.matrix_rank(X - X.mean(0))
 
 
+@pytest.mark.parametrize("gap", [1e-6, 1e-9, 1e-11, 1e-12, 1e-14])
+def test_nearly_equal_columns_trade_places(gap):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(40, 8))
+        X[:, 3], y = X[:, 0] + gap * X[:, 3], X[:, :3].sum(1) + rng.normal(size=40)
+        path = js.lars(X, y)
+        for lam in np.geomspace(path.lams[0], 1e-3, 20):
+            fit = path.at(lam)
+            assert oracles.violation(X, y, fit.coef, fit.intercept, l1=lam) < 1e-6
+
+
 def test_lasso_knots_are_those_of_scikit_learn(rng):
     X, y = regression(rng)
     alphas, _, coef = lars_path((X - X.mean(0)) / X.std(0), y - y.mean(), method="lasso")

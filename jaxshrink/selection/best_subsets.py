@@ -100,6 +100,8 @@ class Subsets(Report, PyTree):
     def _parts(self) -> list[str | printing.Columns]:
         scores, members = self._scores(), self.members
         unknown = [name for name in CRITERIA if np.isnan(scores[name]).all()]
+        if not len(self):
+            return ["Subsets: none"]
         least = [
             f"{name} at size {scores['size'][np.nanargmin(scores[name])]}" for name in CRITERIA if name not in unknown
         ]

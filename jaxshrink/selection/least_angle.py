@@ -175,14 +175,20 @@ def _knots(regression: Regression, lasso: bool) -> list[Knot]:
         column, event = _next_event(active, segment, lam, lasso)
         if column is None:
             return [*knots, Knot(0.0, _cleaned(segment.end))]
-        if event < lam * (1 - TIE) - MARGIN * EPS:
-            lam = event
-            knots.append(Knot(lam, _cleaned(segment.end - lam * segment.slope)))
+        is_new = event < lam * (1 - TIE) - MARGIN * EPS
         if active.signs[column]:
-            knots[-1].theta[column] = 0
             active.remove(column)
+            # The knot is solved without the column, which may nearly repeat another. Then it hands over its
+            # coefficient in next to no change of lam, and that still takes a knot.
+            segment, last = active.segment(), abs(knots[-1].theta)
+            is_new |= last[column] > np.sqrt(EPS) * last.max()
+            if not is_new:
+                knots[-1].theta[column] = 0
         else:
             active.add(column, np.sign(segment.leftover[column]))
+        if is_new:
+            lam = min(event, lam)
+            knots.append(Knot(lam, _cleaned(segment.end - lam * segment.slope)))
     raise ConvergenceError(f"The path has too many knots to follow, {len(knots)} so far. Use js.path, on a grid.")
 
 
