@@ -321,6 +321,8 @@ def test_nesting_is_judged_from_the_data():
         ({"weights": [0.25] * 4, "weight_kind": "frequency"}, "degrees of freedom.*weights"),
         ({"X": [0, 1], "y": [1, 3]}, "degrees of freedom"),
         ({"X": [0, 0, 0, 1], "cov": "hc3"}, "row 3 .* leverage 1"),
+        ({"X": [0, 1e200, 2e200, 3e200]}, "Rescale"),
+        ({"y": [1e200, 3e200, 2e200, 6e200]}, "Rescale"),
         ({"y": np.ones((4, 2))}, "one response"),
     ],
 )

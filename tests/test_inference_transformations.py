@@ -46,15 +46,17 @@ def test_ridge_has_the_right_first_and_second_derivatives(x64):
         aic = n * np.log(2 * np.pi * rss / n) + n + 2 * (k + 1)
         return np.hstack([params, se, 2 * t.sf(abs(params / se)), params + t.isf(0.025) * se, aic])
 
-    def with_slope(t):
-        value, pullback = jax.vjp(ours, t)
-        return value, jax.vmap(pullback)(jnp.eye(len(value)))[0]
+    def mixed(t):
+        values = ours(t)
+        return mix @ values, values
 
-    (value, first), (forward, second) = jax.jit(lambda t: jax.jvp(with_slope, (t,), (1.0,)))(0.0)
+    # Forward over reverse, as in `jax.hessian`. One compilation gives each value's slope, and both orders of a mix.
+    mix = np.linspace(1, 2, 13)
+    (slope, values), (second, slopes) = jax.jit(lambda t: jax.jvp(jax.grad(mixed, has_aux=True), (t,), (1.0,)))(0.0)
     expected = differences(truth, 1e-3)
-    assert_allclose(value, truth(0), rtol=1e-10)
-    assert_allclose([first, forward], [expected[0]] * 2, rtol=1e-7)
-    assert_allclose(second, expected[1], rtol=1e-5)
+    assert_allclose(values, truth(0), rtol=1e-10)
+    assert_allclose([slope, *slopes], [mix @ expected[0], *expected[0]], rtol=1e-7)
+    assert_allclose(second, mix @ expected[1], rtol=1e-6)
 
 
 def test_float32_and_failures_in_a_batch():

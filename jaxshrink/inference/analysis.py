@@ -24,6 +24,7 @@ class Faults(NamedTuple):
     dead: Any  # (p,), constant columns with no prior
     saturated: Any  # the residuals are needed, but have no degrees of freedom
     interpolated: Any  # (n,), rows of leverage 1, where the covariance divides by 1 - leverage
+    out_of_range: Any  # the units are so extreme that a variance overflows or underflows
 
 
 def analyse(problem: Problem, fit: Fit, max_iter: Any, cov: str, weight_kind: str | None) -> tuple[Inference, Faults]:
@@ -68,7 +69,7 @@ def analyse(problem: Problem, fit: Fit, max_iter: Any, cov: str, weight_kind: st
         inner = curvature.sandwich(rows.score, problem.weights * weights.size * inflation)
     loadings = curvature.coordinates.loadings(classes)
     covariance = loadings @ inner @ loadings.T
-    se = xp.sqrt(xp.diagonal(covariance))
+    se = xp.sqrt(xp.maximum(xp.diagonal(covariance), 0))  # a sandwich can have a variance of 0, less rounding
 
     stretch = xp.sqrt(xp.where(problem.weights > 0, size, 1) / (dispersion * remainder))
     standardized = xp.where(problem.weights > 0, rows.pearson.T * stretch, 0)
@@ -98,7 +99,9 @@ def analyse(problem: Problem, fit: Fit, max_iter: Any, cov: str, weight_kind: st
     )
     saturated = (df_residual < rounding * n_params) & (likelihood.estimates_dispersion or cov in LEVERAGE_POWER)
     interpolated &= (problem.weights > 0) & (LEVERAGE_POWER.get(cov, 0) > 0)
-    return inference, Faults(~curvature.exists, curvature.dead, saturated, interpolated)
+    underflows = (loadings**2).sum(1) < np.finfo(X.dtype).tiny
+    out_of_range = underflows.any() | ~xp.isfinite(covariance).all()
+    return inference, Faults(~curvature.exists, curvature.dead, saturated, interpolated, out_of_range)
 
 
 def _params(fit: Fit) -> Any:

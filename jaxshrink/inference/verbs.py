@@ -128,13 +128,15 @@ def _raise_for(faults: Faults, inference: Inference, call: Call) -> None:
             f"cov={inference.cov_kind!r} divides by 1 - leverage, but row {faults.interpolated.argmax()} (counted from "
             "0) has leverage 1, as it alone fixes a coefficient. Drop that row and that column, or use cov='hc1'."
         )
+    if faults.out_of_range:
+        raise InputError(f"The variances are beyond the range of {call.backend.dtype}. Rescale the columns of X, or y.")
 
 
 @partial(jax.jit, static_argnums=(3, 4))
 def _infer_traced(problem: Problem, fit: Fit, max_iter: Any, cov: str, weight_kind: str | None) -> Inference:
     """Where nothing can be raised: a failure sets the status, and is NaN in every value and derivative."""
     faults = analyse(constant(problem), constant(fit), max_iter, cov, weight_kind)[1]
-    unusable = faults.saturated | faults.interpolated.any()
+    unusable = faults.saturated | faults.interpolated.any() | faults.out_of_range
     status = jnp.where(faults.singular, int(Status.NO_SOLUTION), int(Status.BAD_INPUT) * unusable)
     status = jnp.where(fit.status == Status.OK, status, fit.status)
     if weight_kind is None:
