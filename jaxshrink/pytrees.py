@@ -11,7 +11,7 @@ def static(**options: Any) -> Any:
     return field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 class PyTree:
     """Every subclass is a frozen dataclass of its annotated fields, and a pytree with those as children."""
 

@@ -5,6 +5,7 @@ kernels run in one compiled function, and derivatives are attached to their answ
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -56,7 +57,8 @@ def solve_visible(
 
     The training sets share the work of reading the rows. One that this does not suit is marked as not converged.
     """
-    p, order, slices = problem.X.shape[1], None, ()
+    p, order = problem.X.shape[1], None
+    slices: tuple[slice, ...] = ()
     if folds is not None:
         order, ends = np.argsort(folds, kind="stable"), np.cumsum(np.bincount(folds)).tolist()
         slices = tuple(map(slice, [0, *ends], ends))
@@ -153,7 +155,8 @@ def _differentiable_solution(task: Task, lams: Array, settings: Settings, valid:
 
     def of_response(own: tuple[tuple[Array, ...], Array, Array]) -> Array:
         response, thetas, ok = loss.for_response(*own[0]), *own[1:]
-        return in_turn(lambda fit: implicit.differentiable(response, penalty, *fit, size), (thetas, lams, ok))
+        attach = partial(implicit.differentiable, response, penalty, size=size)
+        return in_turn(lambda fit: attach(*fit), (thetas, lams, ok))
 
     return Solution(in_turn(of_response, (loss.responses, thetas, status == Status.OK))[None], status[None], kkt[None])
 

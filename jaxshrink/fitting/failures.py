@@ -71,7 +71,7 @@ def _explain(problem: Problem, failed: Estimates, settings: Settings, schema: Sc
     penalty = first(task.lanes.penalty)
     free = np.flatnonzero(np.asarray(penalty.unpenalized(0.0 if penalty.curved is not None else lam))[1:])
     weighted = (np.asarray(task.rows.columns)[1:][free] * np.sqrt(np.asarray(task.rows.weights))).T
-    has_no_solution = np.any(failed.status == Status.NO_SOLUTION)
+    has_no_solution = Status.NO_SOLUTION in failed.status
     if len(dependent := free[_dependent(weighted, np.asarray(task.resolution)[1:][free], has_no_solution)]):
         also = " (with the intercept, perhaps)" if problem.intercept else ""
         raise NoSolutionError(

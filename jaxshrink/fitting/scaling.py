@@ -194,7 +194,7 @@ def standardized(problem: Problem, folds: tuple[slice, ...] = (), init: Any = No
 
     level = xp.zeros_like(baseline)
     if centred and not likelihood.least_squares and not likelihood.eta_shape:
-        level = level + fetched(_first_intercept(constant(rows._replace(columns=None, y=problem.y))))
+        level = level + fetched(_first_intercept(constant(rows.for_response(problem.y))))
     start = xp.concatenate([level[..., None], xp.zeros((*level.shape, len(unit)), unit.dtype)], axis=-1)
     if init is not None:
         given = in_solver_units(init[0][:, None], init[1][:, None], coordinates)[:, 0]

@@ -72,7 +72,6 @@ def row_space(rows: Rows, penalty: Penalty, resolution: Array, n_apart: int) -> 
         dual = solve_triangular(root.T, theta[..., n_apart:].reshape(-1, n).T).T.reshape(*theta.shape[:-1], n)
         return (fixed + dual @ whitened.T * prior_sd).at[..., apart].set(theta[..., :n_apart])
 
-    limits = {"lower": extended(penalty.lower, -jnp.inf), "upper": extended(penalty.upper, jnp.inf)}
-    return Basis(
-        reduced, replace(penalty, precision=extended(precision, 1), **limits), extended(resolution, 0), to_new, to_old
-    )
+    lower, upper = extended(penalty.lower, -jnp.inf), extended(penalty.upper, jnp.inf)
+    penalty = replace(penalty, precision=extended(precision, 1), lower=lower, upper=upper)
+    return Basis(reduced, penalty, extended(resolution, 0), to_new, to_old)

@@ -12,10 +12,10 @@ from jaxshrink.solvers.penalty import Penalty
 FEW_PARAMETERS = 32  # up to here a Hessian and its factors cost little more than a gradient
 
 
-def least_damping(penalty: Penalty, lam: Array) -> Array:
+def damping_for(penalty: Penalty, lam: Array, caution: Array | float = 1.0) -> Array:
     """What (m,) is added to a unit diagonal. The lasso sweeps singular pivots in and out, losing ``eps / damping``."""
     eps = jnp.finfo(lam.dtype).eps
-    return jnp.where(penalty.slopes(lam) > 0, eps**0.55, 64 * eps).astype(lam.dtype)
+    return jnp.maximum(caution * jnp.where(penalty.slopes(lam) > 0, eps**0.55, 64 * eps), 64 * eps).astype(lam.dtype)
 
 
 class Factored(NamedTuple):
@@ -29,8 +29,8 @@ class Factored(NamedTuple):
 
     @classmethod
     def at(cls, loss: Loss, penalty: Penalty, theta: Array, lam: Array, caution: Array) -> Self:
-        """The model at ``theta``, with ``caution`` times the least damping."""
-        damping = caution * jnp.broadcast_to(least_damping(penalty, lam), theta.shape)
+        """The model at ``theta``, with ``caution`` times the usual damping."""
+        damping = jnp.broadcast_to(damping_for(penalty, lam, caution), theta.shape)
         tableau = pivoting.unswept(
             loss.hessian(theta, convex=caution > 1) + penalty.smooth_hessian(theta, lam), damping.ravel()
         )

@@ -101,7 +101,7 @@ def _along_path(
     def at_fit(fit: tuple[Array, Array, Array]) -> Any:
         theta, eta, lam = fit
         chosen = active_columns(penalty, theta, size) if size < m else slice(None)
-        own, active = (rows.take(chosen), penalty.take(chosen)) if size < m else (rows, penalty)
+        own, active = rows.take(chosen), penalty.take(chosen) if size < m else penalty
         theta = theta[..., chosen]
         information = own.hessian_at(eta) if gram is None else gram[chosen][:, chosen]
         precision = active.smooth_hessian(theta, lam)

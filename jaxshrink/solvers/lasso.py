@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from jaxshrink.solvers import pivoting
 from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict, yardstick
-from jaxshrink.solvers.factored import least_damping
+from jaxshrink.solvers.factored import damping_for
 from jaxshrink.solvers.losses import Moments
 from jaxshrink.solvers.penalty import Penalty
 
@@ -23,7 +23,7 @@ def walk(loss: Moments, penalty: Penalty, lams: Array, start: Array, settings: S
         state = pivoting.minimize_model(tableau, theta, loss.gradient(theta), penalty.slopes(lam), *limits, slack)
         return state, state[1]
 
-    tableau = pivoting.unswept(loss.gram, least_damping(penalty, jnp.ones_like(lams[0])))
+    tableau = pivoting.unswept(loss.gram, damping_for(penalty, jnp.ones_like(lams[0])))
     thetas = lax.scan(solve, (tableau, start), (lams, slacks))[1]
     kkt = jax.vmap(lambda theta, lam: certify(loss.at(theta), penalty, theta, lam, settings.tol))(thetas, lams)
     return Solution(thetas, verdict(kkt <= settings.tol), kkt)

@@ -38,7 +38,7 @@ class Rows(NamedTuple):
         """The linear predictors, (n,) or (K, n)."""
         return theta @ self.columns + self.offset
 
-    def take(self, index: Array) -> Self:
+    def take(self, index: Array | slice) -> Self:
         """The same loss on some of the columns."""
         return self._replace(columns=self.columns[index])
 
@@ -137,7 +137,7 @@ class Moments(NamedTuple):
     def diagonal(self, theta: Array) -> Array:
         return jnp.diagonal(self.gram)
 
-    def take(self, index: Array) -> Self:
+    def take(self, index: Array | slice) -> Self:
         return self._replace(gram=self.gram[index][:, index], linear=self.linear[..., index])
 
     def condensed(self) -> Self:

@@ -41,7 +41,7 @@ def conjugate_gradients(product: Operator, target: Array, precondition: Operator
     target = target / size
     direction = precondition(target)
     initial = jnp.vdot(target, direction)
-    start = jnp.zeros_like(target), target, direction, initial, jnp.array(True), jnp.int32(0)
+    start: tuple[Array, ...] = jnp.zeros_like(target), target, direction, initial, jnp.array(True), jnp.int32(0)
     x, _, _, error, _, _ = lax.while_loop(unfinished, iterate, start)
     return x * size, error <= tol**2 * initial
 
@@ -61,7 +61,7 @@ class MatrixFree(NamedTuple):
     def at(cls, loss: Loss, penalty: Penalty, theta: Array, lam: Array, caution: Array) -> Self:
         diagonal = loss.diagonal(theta) + lam * penalty.diagonal()
         diagonal = jnp.where(diagonal > 0, diagonal, 1)
-        return cls(diagonal, caution * jnp.finfo(theta.dtype).eps ** 0.75, jnp.zeros_like(theta))
+        return cls(diagonal, jnp.maximum(caution, 1) * jnp.finfo(theta.dtype).eps ** 0.75, jnp.zeros_like(theta))
 
     def _operator(self, loss: Loss, penalty: Penalty, theta: Array, lam: Array) -> Operator:
         def gradient(theta: Array) -> Array:
@@ -105,7 +105,7 @@ class MatrixFree(NamedTuple):
             stopped = free & (jnp.abs(trial - wanted) > 0)
             return trial, free & ~stopped, stopped.any(), count + 1
 
-        start = theta, moving | entering, jnp.array(True), jnp.int32(0)
+        start: tuple[Array, ...] = theta, moving | entering, jnp.array(True), jnp.int32(0)
         trial = lax.while_loop(lambda state: state[2] & (state[3] < PASSES), solve, start)[0]
         return self._replace(last_step=trial - theta), trial
 

@@ -29,7 +29,7 @@ class _State(NamedTuple):
     theta: Array
     point: Point  # of the loss
     model: Model
-    caution: Array  # multiplies the least damping
+    caution: Array  # multiplies the usual damping
     stale: Array
     kkt: Array
     passed: Array  # every test, at least once at this lam
@@ -109,9 +109,12 @@ def walk(
         passed = converged
         if len(lams) == 1:  # one more step costs a lone fit little, and about doubles its correct digits
             converged &= (kkt <= tol**2.5) | state.passed | (state.iteration + 1 >= settings.max_iter)
-        caution = jnp.maximum(state.caution / 10, jnp.where(share < 0.5, 10, 1))
+        slow = ~passed & ~(kkt < SLOW * before)
+        # If even a fresh Hessian is slow, its smallest eigenvalues may be lost under the damping.
+        least = jnp.where(share < 0.5, 10, jnp.where(slow & fresh, 1e-5, jnp.minimum(state.caution, 1)))
+        caution = jnp.maximum(state.caution / 10, least)
         caution = jnp.where(accepted, caution, state.caution * jnp.where(fresh, 100, 1))
-        stale = ~accepted | (state.caution > 1) | (~passed & ~(kkt < SLOW * before))
+        stale = ~accepted | (state.caution > 1) | slow
         theta, point, kkt = _select(accepted, (trial, point, kkt), (theta, state.point, before))
         return _State(
             theta, point, model, caution, stale, kkt, passed | state.passed, converged, exists, state.iteration + 1
@@ -123,7 +126,9 @@ def walk(
 
         end = lax.while_loop(unfinished, lambda state: step(state, lam), previous)
         ok = end.converged & end.exists
-        theta, point, caution = _select(ok, (end.theta, end.point, end.caution), (previous.theta, previous.point, 1))
+        theta, point, caution = _select(
+            ok, (end.theta, end.point, jnp.maximum(end.caution, 1)), (previous.theta, previous.point, 1)
+        )
         carried = _State(
             theta, point, end.model, caution, end.stale | ~ok, one, ~yes, ~yes, ok | (leader is None), zero
         )

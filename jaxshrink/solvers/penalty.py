@@ -58,7 +58,7 @@ class Penalty(PyTree):
 
     def unpenalized(self, lam: Array | float) -> Array:
         """Which parameters (m,) the data alone must determine."""
-        held = (self.slopes(1) > 0) | (self.diagonal() > 0)
+        held: Any = (self.slopes(1) > 0) | (self.diagonal() > 0)
         if self.curved is not None:
             held = np.arange(len(held)) > 0
         return ~self.pinned & (~held | (lam == 0))
@@ -121,7 +121,7 @@ class Penalty(PyTree):
         steepest = jnp.where(self.moving(theta, lam), gradient + jax.grad(self.rough)(theta, lam), excess * gradient)
         return jnp.where(self.pinned, 0, steepest)
 
-    def take(self, index: Array) -> Self:
+    def take(self, index: Array | slice) -> Self:
         """A diagonal, ungrouped penalty on some of the parameters."""
         return jax.tree.map(lambda part: part[index], self)
 

@@ -116,7 +116,7 @@ def minimize_model(
     def reaches(point: Array, target: Array, inside: Array) -> Array:
         return jnp.where(jnp.abs(target - inside) > 0, (inside - point) / (target - point), 2)
 
-    def inspect(matrix: Array, swept: Array, positive: Array, point: Array) -> tuple[Array, ...]:
+    def inspect(matrix: Array, swept: Array, positive: Array, point: Array, *progress: Array) -> _Round:
         product = matrix @ jnp.where(swept, (gradient + jnp.where(positive, l1, -l1)) / scale, (start - point) * scale)
         target = jnp.where(swept, start + product / scale, point)
         inside = jnp.clip(jnp.where(swept & (l1 > 0) & (positive != (target > 0)), 0, target), lower, upper)
@@ -127,7 +127,8 @@ def minimize_model(
         reach = reaches(point, target, inside)
         # One joint reduction compiles to one kernel, where two would make six.
         tallies, empty = (((reach < 2) | (push != 0)).astype(jnp.int32), reach), (jnp.int32(0), reach.dtype.type(2))
-        return target, inside, push, *lax.reduce(tallies, empty, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (0,))
+        violations, first_edge = lax.reduce(tallies, empty, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (0,))
+        return _Round(matrix, swept, positive, point, target, inside, push, violations, first_edge, *progress)
 
     def exchange(state: _Round) -> _Round:
         matrix, swept, positive, point, target, inside, push, violations, first_edge = state[:9]
@@ -149,10 +150,10 @@ def minimize_model(
         positive = jnp.where(swept, positive, jnp.where(point == 0, push < 0, point > 0))
         swept ^= jnp.any((chosen[:, None] == jnp.arange(size)) & (direction[:, None] != 0), axis=0)
         progress = jnp.minimum(violations, state.fewest), jnp.where(singular, 0, patience), state.rounds + 1
-        return _Round(matrix, swept, positive, point, *inspect(matrix, swept, positive, point), *progress)
+        return inspect(matrix, swept, positive, point, *progress)
 
     eps = jnp.finfo(start.dtype).eps
     position = tableau.matrix, tableau.swept, jnp.where(start == 0, gradient < 0, start > 0), start
-    begin = _Round(*position, *inspect(*position), jnp.int32(size + 1), jnp.int32(PATIENCE), jnp.int32(0))
+    begin = inspect(*position, jnp.int32(size + 1), jnp.int32(PATIENCE), jnp.int32(0))
     end = lax.while_loop(lambda state: (state.violations > 0) & (state.rounds < 2 * size + 50), exchange, begin)
     return tableau._replace(matrix=end.matrix, swept=end.swept), jnp.where(end.first_edge < 2, end.point, end.target)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +31,7 @@ TEAM_LEG = 9  # lams in one compiled call, between which the user can interrupt
 TEAM_ITERATIONS = 25  # a member that needs more is better off with a Hessian of its own
 
 
-def solve(task: Task, lams: Array, settings: Settings) -> Solution:
+def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     """The fits (F, R, L, ...) of a task at descending ``lams`` (L,).
 
     | structure                                  | solver                                                  |
@@ -54,7 +55,7 @@ def solve(task: Task, lams: Array, settings: Settings) -> Solution:
 
     if has_sparse_solution(penalty) and not settings.cautious:
         if not visible and (size := most_active(rows, penalty, settings)) < m:
-            return _on_fixed_sets(task, lams, replace(settings, max_active=size))
+            return _on_fixed_sets(task, lams, settings, size)
         if visible and (m > max(n, working_sets.SIZES[1]) or m * classes > DENSE // 4):
             return _on_growing_sets(task, lams, settings, min(m, DENSE // classes))
     if is_wide_ridge(rows, penalty) and not settings.cautious:
@@ -94,7 +95,7 @@ def columns_apart(rows: Rows, penalty: Penalty) -> int:
     n = rows.columns.shape[1]
     if is_traced(penalty):
         return 1 if penalty.uniform else n + 1
-    precision = np.where(np.asarray(penalty.lower) == np.asarray(penalty.upper), np.inf, penalty.precision)[..., 1:]
+    precision = np.where(penalty.pinned, np.inf, np.asarray(penalty.precision))[..., 1:]
     typical = np.median(precision[precision < np.inf]) if np.any(precision < np.inf) else 0
     return 1 + min(int(np.sum(precision <= 1e-4 * typical, axis=-1).max()), n)
 
@@ -225,7 +226,7 @@ def _on_growing_sets(task: Task, lams: Array, settings: Settings, largest: int) 
     return stacked([working_sets.solve_growing(*own, lams, settings, largest) for own in responses], axis=1)
 
 
-def _on_fixed_sets(task: Task, lams: Array, settings: Settings) -> Solution:
+def _on_fixed_sets(task: Task, lams: Array, settings: Settings, size: int) -> Solution:
     indices = jnp.arange(len(task.rows.y))
-    solution = in_turn(lambda index: working_sets.solve_fixed(*_response(task, index), lams, settings), indices)
+    solution = in_turn(lambda index: working_sets.solve_fixed(*_response(task, index), lams, settings, size), indices)
     return jax.tree.map(lambda x: x.swapaxes(0, 1), solution)

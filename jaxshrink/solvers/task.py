@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax import Array
 
 from jaxshrink.arrays import local, namespace, stacked
@@ -46,7 +45,7 @@ class Task(NamedTuple):
         return training_means(own, rows.weights, self.folds) if self.folds else stacked([own(slice(None))])
 
 
-def training_means(function: Callable[[slice], Any], weights: np.ndarray, folds: tuple[slice, ...]) -> Any:
+def training_means(function: Callable[[slice], Any], weights: Any, folds: tuple[slice, ...]) -> Any:
     """The weighted sums ``function(rows)`` over all rows and then over each training set, per unit of weight."""
 
     def complements(*own: Any) -> list[Any]:

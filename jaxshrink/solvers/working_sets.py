@@ -135,13 +135,14 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, larg
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, : len(lams)], *solutions)
 
 
-def solve_fixed(rows: Rows, lanes: Lane, lams: Array, settings: Settings) -> Solution:
-    """The same under a transformation, where the size is fixed at ``settings.max_active``."""
+def solve_fixed(rows: Rows, lanes: Lane, lams: Array, settings: Settings, size: int) -> Solution:
+    """The same under a transformation, where the sets have a fixed ``size``."""
+    settings = replace(settings, max_active=size)
 
     def solve_span(position: _Position, span: Array) -> tuple[_Position, Solution]:
         def unfinished(state: tuple[Solution, _Position, Array, Array]) -> Array:
             _, position, done, count = state
-            has_room = jnp.isinf(position.priority).sum(1).max() < settings.max_active
+            has_room = jnp.isinf(position.priority).sum(1).max() < size
             return (count == 0) | (~done & has_room & (count < ATTEMPTS))
 
         def again(state: tuple[Solution, _Position, Array, Array]) -> tuple[Solution, _Position, Array, Array]:

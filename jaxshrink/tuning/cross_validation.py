@@ -227,9 +227,8 @@ def traced_folds(
             loss, clean, *fold, fits.coef, fits.intercept
         )
 
-    return *each(one_fold, (rows, real), side_by_side=settings.side_by_side), jnp.sum(
-        clean.weights[rows] * real, axis=1
-    )
+    by_fold, losses = each(one_fold, (rows, real), side_by_side=settings.side_by_side)
+    return by_fold, losses, jnp.sum(clean.weights[rows] * real, axis=1)
 
 
 def _summary(whole: Estimates, losses: Any, fold_weights: Any) -> tuple[Any, ...]:

@@ -157,7 +157,8 @@ class _Origin(PyTree):
         problem, p = call.problem, call.schema.n_columns
         index = np.arange(p)
         if groups is not None:
-            index = models.read("groups", GroupLaplacePrior(groups), Prior, call.schema, call.backend.dtype).group_index
+            grouping: Any = models.read("groups", GroupLaplacePrior(groups), Prior, call.schema, call.backend.dtype)
+            index = grouping.group_index
         if "scale" in names and isinstance(start.prior, ScaledPrior):
             if start.prior.setting("scale") is None:
                 raise InputError("A prior with cov has no scale to tune. Leave cov out, or scale out of over.")

@@ -1,6 +1,7 @@
 """Dealing rows into folds."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import Domain
 
 
-class Folds(NamedTuple):
+@dataclass(frozen=True)
+class Folds:
     index: np.ndarray  # (n,), each row's fold, numbered from 0
     labels: list[Any]  # what the user calls each fold
 

@@ -1,0 +1,52 @@
+"""Progress bars, and Ctrl-C."""
+
+import io
+import os
+import signal
+import sys
+import threading
+
+import jax
+import numpy as np
+import pytest
+from simulated import regression
+
+import jaxshrink as js
+from jaxshrink import progress
+from jaxshrink.solvers import batching
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "delay", "shows"), [(Terminal, 0, True), (Terminal, 1e9, False), (io.StringIO, 0, False)]
+)
+def test_a_bar_needs_a_terminal_and_a_long_call(rng, monkeypatch, stream, delay, shows):
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.setattr(progress, "DELAY", delay)
+    js.cross_validate(*regression(rng), prior=js.LaplacePrior())
+    assert ("/11" in sys.stderr.getvalue()) if shows else sys.stderr.getvalue() == ""
+
+
+def test_ctrl_c_does_not_wait_for_the_fits_in_flight_and_drops_the_rest(monkeypatch):
+    release, started, finished = threading.Event(), [], []
+
+    def slow_fit(function, lane, shared):
+        started.append(lane)
+        if lane == 0:
+            os.kill(os.getpid(), signal.SIGINT)
+        release.wait(60)
+        finished.append(lane)
+        return jax.numpy.zeros(())
+
+    monkeypatch.setattr(batching, "_alone", slow_fit)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        batching.each(None, np.arange(1000), side_by_side=False)
+    signal.signal(signal.SIGINT, previous)
+    assert finished == []
+    release.set()
+    assert len(started) <= os.cpu_count()
