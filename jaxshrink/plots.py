@@ -72,10 +72,12 @@ def cv_curve(result: Any, *, output: Any = None, ax: Axes | None = None) -> Axes
     """Held-out loss against lam or subset size, with bars of one standard error and the choices marked.
 
     Args:
-        result: From `cross_validate` or `leave_one_out`, or a cross-validation of subset sizes.
+        result: From `cross_validate` or `leave_one_out`, or a cross-validation of subset sizes or the relaxed lasso.
         output: Which response, if there are several. By default the first.
     """
     _require(result, "cv_curve", "js.cross_validate or js.leave_one_out", "mean", "index_min")
+    if hasattr(result, "gammas"):
+        return _relaxed_curves(result, _axes(ax))
     k, title = _output(result.best, output) if np.ndim(result.mean) > 1 else _only(output)
     by_size = hasattr(result, "sizes")
     along, mean = np.asarray(result.sizes if by_size else result.lams), _column(result.mean, k)
@@ -90,7 +92,7 @@ def cv_curve(result: Any, *, output: Any = None, ax: Axes | None = None) -> Axes
     for field, words, style in (("index_min", "least loss", "--"), ("index_1se", "one-SE rule", ":")):
         if hasattr(result, field):
             at = along[np.ravel(getattr(result, field))[k]]
-            label = f"{words}: size {at}" if by_size else f"{words}: lam {at:.3g}"
+            label = f"{words}: size {at}" if by_size else f"{words}: lam {at:.4g}"
             ax.axvline(at, color="0.2", linewidth=1, linestyle=style, label=label)
     if by_size:
         _size_axis(ax)
@@ -99,6 +101,19 @@ def cv_curve(result: Any, *, output: Any = None, ax: Axes | None = None) -> Axes
     ax.set_ylabel(f"held-out {getattr(result, 'loss', 'loss')}")
     if title:
         ax.set_title(title, **PLAIN)
+    ax.legend(fontsize=LABEL_POINTS, framealpha=0.95)
+    return ax
+
+
+def _relaxed_curves(result: Any, ax: Axes) -> Axes:
+    lams, mean = np.asarray(result.lams), np.asarray(result.mean)
+    order = np.argsort(lams)
+    for gamma, curve in zip(result.gammas, mean, strict=True):
+        ax.plot(lams[order], curve[order], linewidth=1, label=f"gamma {gamma:g}")
+    for (row, column), words, marker in ((result.index_min, "least loss", "o"), (result.index_1se, "one-SE rule", "s")):
+        ax.errorbar(lams[column], mean[row, column], result.se[row, column], fmt=marker, color="0.2", label=words)
+    _lam_axis(ax, lams)
+    ax.set_ylabel(f"held-out {result.loss}")
     ax.legend(fontsize=LABEL_POINTS, framealpha=0.95)
     return ax
 
@@ -116,10 +131,10 @@ def subset_criteria(subsets: Any, criterion: str = "rss", *, label: str | None =
     if np.isnan(values).all():
         raise InputError(f"{criterion} is not defined for these subsets. Plot another criterion.")
     ax = _axes(ax)
-    (curve,) = ax.plot(np.arange(len(values)), values, "o-", markersize=4, label=label)
+    (curve,) = ax.plot(subsets.sizes, values, "o-", markersize=4, label=label)
     if criterion != "rss":
         best = np.nanargmin(values)
-        ax.plot(best, values[best], "o", markersize=12, fillstyle="none", color=curve.get_color())
+        ax.plot(subsets.sizes[best], values[best], "o", markersize=12, fillstyle="none", color=curve.get_color())
     _size_axis(ax)
     ax.set_ylabel(words[criterion])
     if label is not None:
@@ -140,7 +155,7 @@ def intervals(
     known = list(inference.names)
     params = np.asarray(inference.params).ravel()
     if names is None:
-        names = [name for name in known if "(intercept)" not in name] or known
+        names = [name for name in known if not name.endswith("(intercept)")] or known
     shown = [known.index(checks.one_of("names", name, known)) for name in np.atleast_1d(names).tolist()]
     low, high = np.asarray(inference.confint(level, method)).reshape(-1, 2)[shown].T
     ax, rows = _axes(ax, height=np.clip(1 + 0.22 * len(shown), 2.2, 40)), np.arange(len(shown))
@@ -168,17 +183,22 @@ def residuals(inference: Any, kind: str = "fitted", *, ax: Axes | None = None) -
     """
     _require(inference, "residuals", "js.infer", "residuals", "leverage")
     checks.one_of("kind", kind, ("fitted", "qq", "scale", "leverage"))
-    fitted, raw, leverage = (np.asarray(getattr(inference, name)) for name in ("fitted", "residuals", "leverage"))
-    if fitted.ndim > 1:
-        raise InputError("residuals needs one fitted value for each row, but this model has several.")
-    # A row of leverage 0 has no weight, and one of leverage 1 is fitted exactly whatever its response.
-    kept = (leverage > 0) & (leverage < 1 - 1e-10)
-    fitted, raw, leverage = fitted[kept], raw[kept], leverage[kept]
-    standard, words = raw / np.sqrt(float(inference.dispersion) * (1 - leverage)), "standardised residual"
+    if np.ndim(inference.fitted) > 1:
+        raise InputError("residuals needs one fitted value for each row, but this model has one for each class.")
+    # A row of leverage 1 is fitted exactly whatever its response, so it has no standardised residual.
+    kept = np.isfinite(inference.standardized_residuals) | (kind == "fitted")
+    kept = np.asarray(kept & (inference.internals.problem.weights > 0))
+    if not kept.any():
+        raise InputError("The fit is exact, so its residuals cannot be standardised. Use kind='fitted'.")
+    fitted, raw, standard, leverage = (
+        np.asarray(getattr(inference, name))[kept]
+        for name in ("fitted", "residuals", "standardized_residuals", "leverage")
+    )
+    words = "standardised residual"
     x, y, x_words, y_words = {
         "fitted": (fitted, raw, "fitted value", "residual"),
         "qq": (ndtri((np.arange(len(raw)) + 0.5) / len(raw)), np.sort(standard), "normal quantile", words),
-        "scale": (fitted, np.sqrt(abs(standard)), "fitted value", f"root of the size of the {words}"),
+        "scale": (fitted, np.sqrt(abs(standard)), "fitted value", f"√|{words}|"),
         "leverage": (leverage, standard, "leverage", words),
     }[kind]
     ax = _axes(ax)

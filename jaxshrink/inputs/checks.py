@@ -36,7 +36,7 @@ def as_array(name: str, value: Any) -> Any:
 
 def numbers(name: str, value: Any, dtype: Any, rows: Labels = None, columns: Labels = None) -> Any:
     """``value`` as an array of ``dtype``. It may be the caller's own array, so it must not be written to."""
-    array = value if isinstance(value, jax.Array) else as_array(name, value)
+    array: Any = value if isinstance(value, jax.Array) else as_array(name, value)
     if array.dtype.kind in "cmM":
         raise InputError(f"{name} has dtype {array.dtype}. Convert it to real numbers first.")
     try:
@@ -101,7 +101,7 @@ def one_of(name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
-def label(labels: Labels, index: int) -> str:
+def label(labels: Labels, index: int | np.integer) -> str:
     """A row or a column for a message."""
     return str(index) if labels is None else repr(np.asarray(labels, dtype=object)[index])
 

@@ -134,7 +134,7 @@ def response(formula: Formula, frame: Frame, columns: Columns, kept: Any) -> np.
 
 def learn(formula: Formula, columns: Columns, rows: checks.Labels) -> tuple[np.ndarray, Schema, list[np.ndarray]]:
     """The design (n, p), its layout, and each row's level (n,) in each categorical factor."""
-    spec = formulaic.ModelSpec(formula.terms, na_action="ignore", output="numpy")  # type: ignore[arg-type]
+    spec = formulaic.ModelSpec(formula.terms, na_action="ignore", output="numpy")
     X, spec, categories = _materialized(spec, columns, rows)
     names: list[str] = []
     terms, unrepeatable = [], None

@@ -47,7 +47,7 @@ def read(name: str, model: Any, kind: type[Model], schema: Schema, dtype: Any) -
         else:
             value = per_column(field, value, schema, dtype, defaults[field])
             settings[field] = checks.require(field, value, domain, None, _places(schema))
-    return jax.tree.map(lambda leaf: _cast(leaf, dtype), replace(model, **settings))  # type: ignore[type-var]
+    return jax.tree.map(lambda leaf: _cast(leaf, dtype), replace(model, **settings))
 
 
 def per_column(name: str, value: Any, schema: Schema, dtype: Any, default: float | None = None) -> Any:

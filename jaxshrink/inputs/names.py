@@ -26,7 +26,7 @@ def by_column(name: str, value: Any, schema: Schema, default: float | None, dtyp
     return _vector(name, [given.get(j, default) for j in range(schema.n_columns)], schema.column_names, dtype)
 
 
-def by_group(name: str, value: Any, groups: Sequence[Any], default: float, dtype: Any) -> Any:
+def by_group(name: str, value: Any, groups: Sequence[Any], default: float | None, dtype: Any) -> Any:
     """``value``, in the sorted order of the labels in ``groups`` if it is given by label."""
     if not is_named(value):
         return value

@@ -55,7 +55,7 @@ def read_data(
             _from_array(X, beside, dtype, drop) if frame is None else _from_frame(frame, beside, intercept, drop)
         )
         y = rows.read("y", y)
-        schema = replace(schema, has_intercept=intercept, responses=responses and tuple(responses.labels))
+        schema = replace(schema, has_intercept=intercept, responses=tuple(responses.labels) if responses else None)
     frames.require_distinct(schema.names or ())
     X = _checked(X, schema, dtype, rows.labels)
     schema = replace(schema, dropped_rows=rows.count - len(X))
