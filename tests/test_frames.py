@@ -218,10 +218,18 @@ def test_frames_that_cannot_be_read(data):
         js.fit("y ~ g", data[:0])
     with refused("'__other'"):
         js.fit("y ~ g", data.replace({"g": {"c": "__other"}}))
+    with refused("'C' hides"):
+        js.fit("y ~ C + C(g)", data.assign(C=data.x))
     with refused("'1'", "intercept"):
         js.fit("y ~ .", data.rename(columns={"x": 1}))
     with refused("row 1", "'g'"):
         js.fit(pl.DataFrame({"g": ["a", None, "b"]}, {"g": pl.Categorical}).to_arrow(), [1, 2, 3])
+
+
+def test_a_main_effect_stays_while_its_interaction_is_in(data):
+    assert len(js.infer("y ~ g * x + C(k)", data).drop1().statistic) == 2
+    data["y"] += 50 * data.x * (data.g == "b")
+    assert js.stepwise("y ~ g * x", data).terms == ("g", "x", "g:x")
 
 
 def test_errors_of_the_fit_use_the_encoded_names(data):
@@ -318,6 +326,22 @@ def test_new_rows_that_cannot_be_encoded_are_named(data, formula):
         fit.predict(X.astype({"x": str}))
     with refused("data frame"):
         fit.predict(np.ones((2, 5)))
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "2:x + z",
+        "C(g, contr.treatment('b')) * poly(x, 2)",
+        "C(g, contr.sum):z + C(k, contr.poly)",
+        "cr(z, df=3, constraints='center') + scale(x)",
+        "g:C(k) - 1",
+    ],
+)
+def test_rows_are_predicted_alone_as_they_were_fitted(data, terms):
+    fit = js.fit(f"y ~ {terms}", data)
+    alone = np.concatenate([fit.predict(data[i : i + 1]) for i in range(N)])
+    assert_allclose(np.sum((data.y - alone) ** 2), fit.deviance)
 
 
 @pytest.mark.parametrize("term", ["I(x - x.mean())", "I(z / z.max())", "I(x > x.median())", "x.rank()"])

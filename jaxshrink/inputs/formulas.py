@@ -90,6 +90,9 @@ def parse(text: str, columns: Collection[str], reserved: Collection[str], interc
     intercept = intercept and any(not term.degree for term in right)
     terms = formulaic.SimpleFormula([term for term in right if term.degree or intercept])
     inputs = _used(_factors(terms), columns)
+    for name in (name for name in inputs if name.isidentifier() and name in text):
+        if re.search(rf"(?<![\w.]){name}\(", " ".join(f.expr for f in _factors(terms) if f.expr not in columns)):
+            raise InputError(f"The column {name!r} hides the formula's function {name}(). Rename the column.")
     declared = _used([factor for factor in _factors(terms) if re.search(r"\b(C|onehot)\(", factor.expr)], columns)
     implicit = frozenset(inputs) - set(_used(_factors(written), columns))
     return Formula(tuple(_factors(left)), terms, intercept, inputs, outputs, frozenset(declared), implicit)

@@ -74,7 +74,8 @@ def read(frame: Frame, names: Sequence[str]) -> Columns:
     """The columns called ``names``, and no others."""
     if absent := [name for name in names if name not in frame.labels]:
         shown = ", ".join(map(repr, absent[:20]))
-        raise InputError(f"X lacks column{'s' * (len(absent) > 1)} {shown}, which the fit used.")
+        hint = " Pass one row as a frame, such as frame[:1], not as a series." * (len(frame.labels) == 1)
+        raise InputError(f"X lacks column{'s' * (len(absent) > 1)} {shown}, which the fit used.{hint}")
     if tuple(names) == tuple(frame.labels):  # a wide frame of one kind of number is read whole
         dtypes = set(frame.data.schema.values())
         if len(dtypes) == 1 and dtypes.pop().is_numeric():
