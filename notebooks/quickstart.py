@@ -50,7 +50,7 @@ print(pd.DataFrame(table, ["(intercept)", *X.columns, "held-out mse"]).round(3),
 # %%
 for name, result in {"ridge": ridge, "lasso": lasso}.items():
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
-    plots.coefficient_path(result.path, ax=left).set_title(f"Prostate data: {name} path")
+    plots.coefficient_path(result.path, standardized=True, ax=left).set_title(f"Prostate data: {name} path")
     plots.cv_curve(result, ax=right).set_title("Ten-fold cross-validation")
     figure.savefig(output / f"prostate_{name}.png", dpi=110)
 
@@ -71,7 +71,7 @@ print(f"held-out misclassification {wrong:.3f}, against {y_test.mean():.3f} for 
 print(f"held-out RMSE of the probabilities {np.sqrt(np.mean((y_test - logistic.predict(X_test)) ** 2)):.3f}")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
-plots.coefficient_path(logistic.path, ax=left).set_title("Pima data: logistic MAP path")
+plots.coefficient_path(logistic.path, standardized=True, ax=left).set_title("Pima data: logistic MAP path")
 plots.cv_curve(logistic, ax=right).set_title("Ten-fold cross-validation")
 figure.savefig(output / "pima_map.png", dpi=110)
 print(f"\nThe plots are in {output}/.")

@@ -41,6 +41,10 @@ class Estimates(NamedTuple):
     deviance: Any
     df: Any
 
+    def at(self, index: Any) -> "Estimates":
+        """The fits at a slice or a list of the lams."""
+        return Estimates(self.lams[index], self.sd, *(field[:, index] for field in self[2:]))
+
 
 class FoldEstimates(NamedTuple):
     """The same fields for each of F training sets, on a leading axis."""

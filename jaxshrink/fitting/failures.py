@@ -8,13 +8,14 @@ import numpy as np
 
 from jaxshrink.arrays import first
 from jaxshrink.errors import ConvergenceError, InputError, NoSolutionError, Status
-from jaxshrink.fitting.engine import Estimates, solve_visible
+from jaxshrink.fitting.engine import Estimates, default_lams, solve_visible
 from jaxshrink.fitting.scaling import standardized
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.inputs.schema import Schema
 from jaxshrink.solvers.certificate import Settings
 
 MOST_UNPENALIZED = 10_000  # with no prior the Hessian is always formed
+APPROACH = 20  # lams on the way to a sparse fit that has failed
 SEARCH_SECONDS = 10  # for the columns that separate the classes, after which more than the fewest are named
 ADD_A_PRIOR = "give every column a prior, such as prior=js.GaussianPrior(), with lam > 0"
 
@@ -37,13 +38,20 @@ def mended(estimates: Estimates, problem: Problem, settings: Settings, schema: S
         _refuse_hopeless(retried)
         again = estimates
         if problem.prior is not None:
-            again, _ = solve_visible(retried, estimates.lams[chosen], replace(settings, cautious=True))
+            again = _with_care(retried, estimates.lams[chosen], settings)
         if len(still := np.flatnonzero((again.status != Status.OK).any(0))):
-            at = [still[np.argmax(again.lams[still])]]
-            _explain(retried, Estimates(again.lams[at], again.sd, *(f[:, at] for f in again[2:])), settings, schema)
+            _explain(retried, again.at([still[np.argmax(again.lams[still])]]), settings, schema)
         for field, new in zip(estimates[2:], again[2:], strict=True):
             field[:, chosen] = new
     return estimates
+
+
+def _with_care(problem: Problem, lams: np.ndarray, settings: Settings) -> Estimates:
+    """Fits with no shortcuts. A sparse one is approached from the empty model, as a long first step is the hard part."""
+    grid = lams
+    if getattr(problem.prior, "is_sparse", False) and (top := default_lams(problem, settings)[0]) > lams.max():
+        grid = np.concatenate([lams, np.geomspace(top, lams.max(), APPROACH, endpoint=False, dtype=lams.dtype)])
+    return solve_visible(problem, grid, replace(settings, cautious=True))[0].at(slice(len(lams)))
 
 
 def _refuse_hopeless(problem: Problem) -> None:

@@ -166,7 +166,7 @@ def _centred_rows(problem: Problem, columns: Array, weights: Any, offset: Any) -
         return Rows(Gaussian(), columns, y - rest[:, None], weights, xp.zeros_like(weights)), level + rest
     offset = xp.broadcast_to(offset, (*likelihood.eta_shape, len(weights)))
     level = constant(xp.sum(offset * weights, axis=-1) * centred)
-    if likelihood.shift_invariant:  # a level that all classes share changes nothing, and the intercepts sum to 0
+    if likelihood.shift_invariant:  # a level that all classes share changes nothing, and is left out
         offset, level = offset - level.mean(), level - level.mean()
     return Rows(likelihood, columns, problem.y[None], weights, offset - level[..., None]), -level[None]
 
@@ -235,4 +235,5 @@ def in_user_units(theta: Any, problem: Problem, coordinates: Coordinates) -> tup
         # Exactly on a limit, or exactly 0, where the change of units would round.
         for exact in (0.0,) if problem.lower is None else (0.0, problem.lower, problem.upper):
             coef = xp.where(theta[..., 1:] == (exact - origin) * unit, constant(exact) + (coef - constant(coef)), coef)
-    return coef, theta[..., 0] - coef @ centre + baseline[:, None]
+    intercept = theta[..., 0] - coef @ centre + baseline[:, None]
+    return coef, intercept - intercept.mean(-1, keepdims=True) if problem.likelihood.shift_invariant else intercept

@@ -112,7 +112,7 @@ def walk(
         slow = ~passed & ~(kkt < SLOW * before)
         # If even a fresh Hessian is slow, its smallest eigenvalues may be lost under the damping.
         least = jnp.where(share < 0.5, 10, jnp.where(slow & fresh, 1e-5, jnp.minimum(state.caution, 1)))
-        caution = jnp.maximum(state.caution / 10, least)
+        caution = jnp.maximum(state.caution * jnp.where(share < 0.01, 10, 0.1), least)
         caution = jnp.where(accepted, caution, state.caution * jnp.where(fresh, 100, 1))
         stale = ~accepted | (state.caution > 1) | slow
         theta, point, kkt = _select(accepted, (trial, point, kkt), (theta, state.point, before))
