@@ -47,7 +47,7 @@ def mended(estimates: Estimates, problem: Problem, settings: Settings, schema: S
 
 
 def _with_care(problem: Problem, lams: np.ndarray, settings: Settings) -> Estimates:
-    """Fits with no shortcuts. A sparse one is approached from the empty model, as a long first step is the hard part."""
+    """Fits with no shortcuts. A sparse one is approached from the empty model, since long steps are the hard ones."""
     grid = lams
     if getattr(problem.prior, "is_sparse", False) and (top := default_lams(problem, settings)[0]) > lams.max():
         grid = np.concatenate([lams, np.geomspace(top, lams.max(), APPROACH, endpoint=False, dtype=lams.dtype)])

@@ -14,7 +14,7 @@ from jaxshrink.fitting.engine import Estimates
 from jaxshrink.fitting.failures import solve_or_raise
 from jaxshrink.fitting.results import Fit, Path, linear_predictor
 from jaxshrink.fitting.scaling import location_and_spread
-from jaxshrink.inputs import checks
+from jaxshrink.inputs import checks, names
 from jaxshrink.inputs.call import MAX_ITER, Call, posed
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import NON_NEGATIVE, Gaussian, Likelihood, Prior, ScaledPrior
@@ -195,6 +195,7 @@ def _parameters(call: Call, name: str, coef: Any, intercept: Any) -> tuple[Any, 
     """A user's coefficients and intercept, checked against the problem's shapes."""
     problem, dtype = call.problem, call.backend.dtype
     outputs = problem.y.shape[1:] or problem.likelihood.eta_shape
+    coef = names.by_column(name, coef, call.schema, None, dtype)
     coef, intercept = checks.numbers(name, coef, dtype), checks.numbers(name, intercept, dtype)
     if coef.shape != (problem.X.shape[1], *outputs) or intercept.shape not in ((), outputs):
         raise InputError(

@@ -59,6 +59,7 @@ class Backend(NamedTuple):
             if not self.traced:
                 stack.enter_context(np.errstate(all="ignore"))  # as in JAX, and results are certified anyway
                 stack.enter_context(jax.core.eval_context())  # values stay visible inside a caller's jit
+            if self.device is not None:
                 stack.enter_context(jax.default_device(self.device))
             if not self.returns_jax:
                 stack.enter_context(jax.enable_x64(True))

@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import block_diag
 
 from jaxshrink.inputs.models import declared
 from jaxshrink.objectives import NON_NEGATIVE, Likelihood, Prior, ScaledPrior
@@ -72,12 +73,9 @@ class Problem(PyTree):
             for name, declaration in declared(model).items():
                 value, contains = getattr(model, name), declaration["domain"].contains
                 if declaration["per"] == "pair":
-                    good = jnp.isfinite(jnp.linalg.cholesky(jax.lax.stop_gradient(value))).all()
-                    changes[name] = cleaned(
-                        value,
-                        good & jnp.allclose(value, value.T, 1e-3, 1e-6 * value.max()),
-                        jnp.eye(len(value), dtype=value.dtype),
-                    )
+                    definite = jnp.isfinite(jnp.linalg.cholesky(jax.lax.stop_gradient(value))).all()
+                    symmetric = jnp.allclose(value, value.T, 1e-3, 1e-6 * value.max())
+                    changes[name] = cleaned(value, definite & symmetric, jnp.eye(len(value), dtype=value.dtype))
                 else:
                     changes[name] = cleaned(value, contains(value), 1.0 if contains(1.0) else 1.5)
             return model and replace(model, **changes)
@@ -120,16 +118,14 @@ def _widened(prior: Prior | None, extra: int) -> Prior | None:
     if not isinstance(prior, ScaledPrior) or prior.group_index is not None:
         return None
     vectors = {name: getattr(prior, name) for name in declared(prior) if np.ndim(getattr(prior, name))}
-    if len(vectors) != sum(np.ndim(leaf) > 0 for leaf in jax.tree.leaves(prior)) or any(
-        v.size == 0 for v in vectors.values()
-    ):
+    if len(vectors) != sum(np.ndim(leaf) > 0 for leaf in jax.tree.leaves(prior)) or 0 in map(len, vectors.values()):
         return None
 
     def widen(value: np.ndarray) -> np.ndarray:
-        if value.ndim == 1:
-            return np.pad(value, (0, extra), mode="edge")
-        return np.pad(value, (0, extra)) + np.diag(
-            np.pad(np.zeros(len(value), value.dtype), (0, extra), constant_values=1)
+        return (
+            np.pad(value, (0, extra), "edge")
+            if value.ndim == 1
+            else block_diag(value, np.eye(extra, dtype=value.dtype))
         )
 
     return replace(prior, **{name: widen(np.asarray(value)) for name, value in vectors.items()})

@@ -65,12 +65,10 @@ def validate(call: Call, lams: Any, splits: Splits, loss: scores.Loss) -> SplitV
         except (NoSolutionError, ConvergenceError) as error:
             raise type(error)(f"In split {index} of cv: {error}") from None
         losses.append(curves.held_out_loss(loss, problem, test, 1, fits.coef, fits.intercept))
-    if np.isnan(losses).any():
-        raise InputError("loss gave NaN on held-out rows. Check that it is defined for every prediction.")
-    mean, se = curves.pooled(np.stack(losses), test_weights[test_weights > 0])
+    mean, se = curves.pooled(scores.defined(np.stack(losses)), test_weights[test_weights > 0])
     se = se if len(losses) > 1 else np.zeros_like(mean)
     indices = curves.choose(whole.lams, mean, se, whole.status == Status.OK)
     best, best_1se = (curves.as_fit(curves.chosen(whole, index), call) for index in indices)
     mean, se, status, least, within = (responses_last(x, problem, False) for x in (mean, se, whole.status, *indices))
     name = scores.name(loss, problem)
-    return SplitValidation(whole.lams, mean, status, least, best, name, se, within, best_1se, Path.of(whole, call))
+    return SplitValidation(best, whole.lams, mean, status, least, name, se, within, best_1se, Path.of(whole, call))

@@ -37,6 +37,12 @@ class _State(NamedTuple):
     exists: Array
     iteration: Array
 
+    @classmethod
+    def at(cls, theta: Array, point: Point, model: Model) -> "_State":
+        """Before the first step at a lam."""
+        one, yes = jnp.ones((), theta.dtype), jnp.array(True)
+        return cls(theta, point, model, one, yes, one, passed=~yes, converged=~yes, exists=yes, iteration=jnp.int32(0))
+
 
 def walk(
     loss: Loss,
@@ -73,52 +79,49 @@ def walk(
         # Under vmap every member would pivot for as long as the slowest.
         return sequential_vmap(lambda model, *problem: model.minimize(None, *problem))(model, *problem)
 
+    def examine(state: _State, model: Model, trial: Array, objective: Point, lam: Array, stationary: Array) -> Any:
+        """Whether the ``trial`` is the answer, and whether there can be one. A small gradient proves neither."""
+        # A lone intercept is left out: the columns that are collinear with it are the ones to blame.
+        unheld = penalty.unpenalized(lam) | (penalty.curved is not None)
+        unheld &= (jnp.arange(trial.shape[-1]) > 0) | penalty.centred
+        loose = model.undetermined(loss, penalty, trial, lam, stationary & unheld)
+        passed, exists = stationary & ~loose, state.exists & ~(loose & (state.caution <= 100))
+        if is_glm or not penalty.is_diagonal:
+            # Where no estimate exists the step stays large, or else all rows come to fit exactly.
+            stride = jnp.abs(model.next_step(penalty.steepest(trial, objective.gradient, lam)))
+            small = jnp.clip(tol, 10 * jnp.sqrt(eps), 0.01) * (1 + jnp.abs(trial).max())
+            passed &= jnp.all((stride <= small) | (penalty.slopes(lam) > 0)) & (state.caution <= 1e4)
+            exists &= state.point.terms + state.point.curvature > eps**1.5 * origin.curvature
+        return passed, exists
+
     def step(state: _State, lam: Array) -> _State:
         fresh = always_refactor or anyone(state.stale & state.exists)
         model = refactor(state, lam) if always_refactor else lax.cond(fresh, refactor, lambda s, _: s.model, state, lam)
         theta, old = state.theta, with_prior(state.point, penalty, state.theta, lam)
         slack = tol / 8 * yardstick(old, penalty, theta, lam, tol)
         model, trial = propose(model, penalty, theta, old.gradient, lam, slack)
-
-        share = one
+        share = jnp.ones_like(lam)
         if leader is None and (is_glm or method is MatrixFree or not penalty.is_diagonal):
             share = _line_search(loss, penalty, theta, trial - theta, lam, state.caution > 1)
             trial = jnp.where(share < 1, theta + share * (trial - theta), trial)
 
         point = loss.at(trial)
         new = with_prior(point, penalty, trial, lam)
-        kkt = violations(new, penalty, trial, lam, tol).max()
+        before, kkt = (violations(at, penalty, where, lam, tol).max() for at, where in ((old, theta), (new, trial)))
         change = jnp.sum((old.gradient + new.gradient) * (trial - theta)) / 2 + penalty.rough_change(theta, trial, lam)
         accepted = descends(old, new, theta, jnp.where(kkt <= tol, 0, change))
-
-        stationary = accepted & (kkt <= tol)
-        # A lone intercept is left out: the columns that are collinear with it are the ones to blame.
-        unheld = penalty.unpenalized(lam) | (penalty.curved is not None)
-        unheld &= (jnp.arange(theta.shape[-1]) > 0) | penalty.centred
-        loose = model.undetermined(loss, penalty, trial, lam, stationary & unheld)
-        converged = stationary & ~loose
-        exists = state.exists & ~(loose & (state.caution <= 100))
-        if is_glm or not penalty.is_diagonal:
-            # Where no estimate exists the gradient vanishes but the step does not, or all rows come to fit exactly.
-            stride = jnp.abs(model.next_step(penalty.steepest(trial, new.gradient, lam)))
-            small = jnp.clip(tol, 10 * jnp.sqrt(eps), 0.01) * (1 + jnp.abs(trial).max())
-            converged &= jnp.all((stride <= small) | (penalty.slopes(lam) > 0)) & (state.caution <= 1e4)
-            exists &= ~accepted | (point.terms + point.curvature > eps**1.5 * origin.curvature)
-
-        before = violations(old, penalty, theta, lam, tol).max()
-        passed = converged
-        if len(lams) == 1:  # one more step costs a lone fit little, and about doubles its correct digits
-            converged &= (kkt <= tol**2.5) | state.passed | (state.iteration + 1 >= settings.max_iter)
+        passed, exists = examine(state, model, trial, new, lam, accepted & (kkt <= tol))
+        # One more step costs a lone fit little, and about doubles its correct digits.
+        polished = len(lams) > 1 or (kkt <= tol**2.5) | state.passed | (state.iteration + 1 >= settings.max_iter)
         slow = ~passed & ~(kkt < SLOW * before)
-        # If even a fresh Hessian is slow, its smallest eigenvalues may be lost under the damping.
-        least = jnp.where(share < 0.5, 10, jnp.where(slow & fresh, 1e-5, jnp.minimum(state.caution, 1)))
-        caution = jnp.maximum(state.caution * jnp.where(share < 0.01, 10, 0.1), least)
-        caution = jnp.where(accepted, caution, state.caution * jnp.where(fresh, 100, 1))
-        stale = ~accepted | (state.caution > 1) | slow
+
         theta, point, kkt = _select(accepted, (trial, point, kkt), (theta, state.point, before))
-        return _State(
-            theta, point, model, caution, stale, kkt, passed | state.passed, converged, exists, state.iteration + 1
+        caution, stale = (
+            _next_caution(state.caution, accepted, fresh, slow, share),
+            ~accepted | (state.caution > 1) | slow,
         )
+        outcome = passed | state.passed, passed & polished, exists
+        return _State(theta, point, model, caution, stale, kkt, *outcome, state.iteration + 1)
 
     def solve(previous: _State, lam: Array) -> tuple[_State, Solution]:
         def unfinished(state: _State) -> Array:
@@ -126,16 +129,23 @@ def walk(
 
         end = lax.while_loop(unfinished, lambda state: step(state, lam), previous)
         ok = end.converged & end.exists
-        theta, point, caution = _select(
-            ok, (end.theta, end.point, jnp.maximum(end.caution, 1)), (previous.theta, previous.point, 1)
-        )
-        carried = _State(
-            theta, point, end.model, caution, end.stale | ~ok, one, ~yes, ~yes, ok | (leader is None), zero
-        )
+        theta, point = _select(ok, (end.theta, end.point), (previous.theta, previous.point))
+        carried = _State.at(theta, point, end.model)._replace(stale=end.stale | ~ok, exists=ok | (leader is None))
+        carried = carried._replace(caution=jnp.where(ok, jnp.maximum(end.caution, 1), 1))
         return carried, Solution(end.theta, verdict(end.converged, end.exists), end.kkt)
 
-    origin, one, zero, yes = loss.at(start), jnp.ones((), start.dtype), jnp.int32(0), jnp.array(True)
-    return lax.scan(solve, _State(start, origin, method.blank(start), one, yes, one, ~yes, ~yes, yes, zero), lams)[1]
+    origin = loss.at(start)
+    return lax.scan(solve, _State.at(start, origin, method.blank(start)), lams)[1]
+
+
+def _next_caution(caution: Array, accepted: Array, fresh: Array | bool, slow: Array, share: Array) -> Array:
+    """Up after a fresh Hessian's step was rejected or cut very short, and otherwise back down to 1.
+
+    It goes lower if even a fresh Hessian is slow, as its smallest eigenvalues may be lost under the damping.
+    """
+    least = jnp.where(share < 0.5, 10, jnp.where(slow & fresh, 1e-5, jnp.minimum(caution, 1)))
+    eased = jnp.maximum(caution * jnp.where(share < 0.01, 10, 0.1), least)
+    return jnp.where(accepted, eased, caution * jnp.where(fresh, 100, 1))
 
 
 def _line_search(loss: Loss, penalty: Penalty, theta: Array, step: Array, lam: Array, wanted: Array) -> Array:

@@ -249,4 +249,4 @@ def _result(call: Call, lams: Any, summary: Any, folds: Folds, loss: scores.Loss
     mean, se, status, index_min, index_1se = (responses_last(field, call.problem, False) for field in summary[:5])
     best, best_1se = (curves.as_fit(choice, call) for choice in summary[5:])
     name = scores.name(loss, call.problem)
-    return CrossValidation(lams, mean, status, index_min, best, name, se, index_1se, best_1se, folds.index, *stored)
+    return CrossValidation(best, lams, mean, status, index_min, name, se, index_1se, best_1se, folds.index, *stored)

@@ -18,25 +18,39 @@ from jaxshrink.pytrees import PyTree, static
 from jaxshrink.tuning import scores
 
 
-class Curve(PyTree):
+class Choice(PyTree):
+    """What all results of tuning share."""
+
+    best: Fit
+
+    def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
+        """The predictions of `best`."""
+        return self.best.predict(X, offset, kind)
+
+    def _summary(self) -> list[Any]:
+        return [repr(self.best)]
+
+    def __repr__(self) -> str:
+        return printing.text(*self._summary())
+
+    def _repr_html_(self) -> str:
+        return printing.html(*self._summary())
+
+
+class Curve(Choice):
     """What the results of cross-validation and of leave-one-out share."""
 
     lams: Any
     mean: Any
     status: Any
     index_min: Any
-    best: Fit
     loss: str = static()
-
-    def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
-        """The predictions of `best`."""
-        return self.best.predict(X, offset, kind)
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each lam, and for each response if there are several."""
         count = self.best.schema.n_responses
         columns = {"lam": np.repeat(self.lams, count)}
-        columns |= {"response": np.tile(np.arange(count), len(self.lams))} if count > 1 else {}
+        columns |= {"response": np.tile(self.best.schema.response_names, len(self.lams))} if count > 1 else {}
         return printing.frame(columns | {name: np.ravel(values) for name, values in self._curves().items()})
 
     def _curves(self) -> dict[str, Any]:
@@ -52,19 +66,17 @@ class Curve(PyTree):
         for name, (indices, fit) in self._choices().items():
             coef = np.asarray(fit.coef).reshape(fit.schema.n_columns, count, np.size(fit.intercept) // count)
             for k, index in enumerate(np.ravel(indices)):
-                row = {"": f"{name} y{k}" if count > 1 else name, "index": index, "lam": lams[index]}
+                row = {
+                    "": f"{name} {fit.schema.response_names[k]}" if count > 1 else name,
+                    "index": index,
+                    "lam": lams[index],
+                }
                 row |= {key: np.asarray(curve).reshape(-1, count)[index, k] for key, curve in self._curves().items()}
                 rows.append(row | {"nonzero": coef[:, k].any(1).sum(), "df": np.ravel(fit.df)[k]})
         table = {key: [row[key] for row in rows] for key in rows[0]}
         at_edge = lams.max() > lams.min() > 0 and np.any(lams[np.asarray(self.index_min)] == lams.min())
         notes = ["The best lam is the smallest tried, so less shrinkage may do better still."] if at_edge else []
-        return [f"{type(self).__name__}: {self.best.title}, {len(lams)} lams", table, *notes]
-
-    def __repr__(self) -> str:
-        return printing.text(*self._summary())
-
-    def _repr_html_(self) -> str:
-        return printing.html(*self._summary())
+        return [f"{type(self).__name__}: {self.best.title}, {len(lams)} lams", table, *notes, *self.best.schema.notes]
 
 
 def linear_predictors(problem: Problem, rows: Any, coef: Any, intercept: Any) -> Any:

@@ -33,7 +33,7 @@ from jaxshrink.tuning import cross_validation, curves, leave_one_out, scores
 from jaxshrink.tuning.folds import read_folds
 
 
-class Tuned(PyTree):
+class Tuned(curves.Choice):
     """The settings with the least held-out loss that the descent met.
 
     Attributes:
@@ -46,20 +46,19 @@ class Tuned(PyTree):
 
     prior: Prior
     lam: Any
-    best: Fit
     history: Any
     over: tuple[str, ...] = static()
 
-    def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
-        """The predictions of `best`."""
-        return self.best.predict(X, offset, kind)
+    def to_frame(self) -> Any:
+        """A pandas frame of `history`."""
+        return printing.frame({"step": np.arange(len(self.history)), "loss": self.history})
 
-    def __repr__(self) -> str:
+    def _summary(self) -> list[Any]:
         values = [self.lam if name == "lam" else getattr(self.prior, name) for name in self.over]
         ranges = {"least": [float(np.min(v)) for v in values], "most": [float(np.max(v)) for v in values]}
         columns = ranges if any(np.ndim(value) for value in values) else {"value": ranges["least"]}
         loss = f"held-out loss {self.history[0]:.4g} to {np.min(self.history):.4g} in {len(self.history) - 1} steps"
-        return f"Tuned: {self.best.title}\n{printing.table({'': self.over} | columns)}\n{loss}"
+        return [f"Tuned: {self.best.title}", {"": self.over, **columns}, loss, *self.best.schema.notes]
 
 
 def tune(
@@ -128,7 +127,7 @@ def tune(
         moves, history = _descend(objective, origin.no_moves(), optimizer, steps)
         problem, lam = fetched(origin.moved(moves))
         best = fit_call(replace(call, problem=problem), lam)
-        return call.backend.deliver(Tuned(problem.prior, lam, best, history, names))
+        return call.backend.deliver(Tuned(best, problem.prior, lam, history, names))
 
 
 def _names(over: Any, groups: Any, prior: Any) -> tuple[str, ...]:

@@ -80,7 +80,7 @@ def leave_one_out(
 
 def _result(call: Call, loss: scores.Loss, lams: Any, best: Estimates, *by_response: Any) -> LeaveOneOut:
     mean, gcv, status, index = (responses_last(field, call.problem, False) for field in by_response)
-    return LeaveOneOut(lams, mean, status, index, curves.as_fit(best, call), scores.name(loss, call.problem), gcv)
+    return LeaveOneOut(curves.as_fit(best, call), lams, mean, status, index, scores.name(loss, call.problem), gcv)
 
 
 def _gcv(problem: Problem, deviance: Any, df: Any) -> Any:

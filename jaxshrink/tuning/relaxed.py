@@ -16,14 +16,14 @@ from jaxshrink.inputs import checks
 from jaxshrink.inputs.call import MAX_ITER, Call, posed
 from jaxshrink.inputs.problem import Problem, round_up
 from jaxshrink.objectives import UNIT_INTERVAL, Likelihood, Prior, ScaledPrior
-from jaxshrink.pytrees import PyTree, static
+from jaxshrink.pytrees import static
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.tuning import curves, scores
 from jaxshrink.tuning.cross_validation import visible_fits
 from jaxshrink.tuning.folds import Folds, read_folds
 
 
-class Relaxed(PyTree):
+class Relaxed(curves.Choice):
     """Cross-validation over ``lam`` and ``gamma``, the share of the penalised fit in the blend.
 
     Attributes:
@@ -43,7 +43,6 @@ class Relaxed(PyTree):
     se: Any
     index_min: Any
     index_1se: Any
-    best: Fit
     best_1se: Fit
     loss: str = static()
 
@@ -52,16 +51,18 @@ class Relaxed(PyTree):
         """The gamma of `best`."""
         return self.gammas[self.index_min[0]]
 
-    def predict(self, X: Any, offset: Any = None, kind: str = "mean") -> Any:
-        """The predictions of `best`."""
-        return self.best.predict(X, offset, kind)
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each pair of lam and gamma."""
+        lams, gammas = map(np.ravel, np.meshgrid(self.lams, self.gammas))
+        return printing.frame({"lam": lams, "gamma": gammas, self.loss: self.mean.ravel(), "se": self.se.ravel()})
 
-    def __repr__(self) -> str:
+    def _summary(self) -> list[Any]:
         at = tuple(np.transpose([self.index_min, self.index_1se]))
-        chosen = {"lam": self.lams[at[1]], "gamma": self.gammas[at[0]], self.loss: self.mean[at], "se": self.se[at]}
+        lams, gammas, mean, se = fetched((self.lams, self.gammas, self.mean, self.se))
+        chosen = {"lam": lams[at[1]], "gamma": gammas[at[0]], self.loss: mean[at], "se": se[at]}
         nonzero = [np.count_nonzero(fit.coef) for fit in (self.best, self.best_1se)]
-        table = printing.table({"": ["best", "best_1se"], **fetched(chosen), "nonzero": nonzero})
-        return f"Relaxed: {self.best.title}, {len(self.lams)} lams, {len(self.gammas)} gammas\n{table}"
+        heading = f"Relaxed: {self.best.title}, {len(self.lams)} lams, {len(self.gammas)} gammas"
+        return [heading, {"": ["best", "best_1se"], **chosen, "nonzero": nonzero}, *self.best.schema.notes]
 
 
 def relax(
@@ -133,7 +134,7 @@ def _relaxed(call: Call, lams: Any, gammas: np.ndarray, folds: Folds, loss: scor
         )
 
     best, best_1se = (blended(gammas[index[0]], index[1:]) for index in indices)
-    return Relaxed(whole.lams, gammas, mean, se, indices[0], indices[1], best, best_1se, scores.name(loss, problem))
+    return Relaxed(best, whole.lams, gammas, mean, se, indices[0], indices[1], best_1se, scores.name(loss, problem))
 
 
 def _blend(gamma: Any, penalized: np.ndarray, refitted: np.ndarray) -> np.ndarray:
