@@ -91,8 +91,8 @@ def _training_spreads(values: Any, weights: np.ndarray, folds: tuple[slice, ...]
 
 
 @jax.jit
-def _slopes_and_precision(prior: ScaledPrior, ones: Array) -> tuple[Array | None, Array | None]:
-    """A prior's two parts in ``u``. The gradient of a quadratic is linear, so it reads off the precision."""
+def _form(prior: ScaledPrior, ones: Array) -> tuple[Array | None, Array | None]:
+    """A prior's slopes and precision in ``u``. The gradient of a quadratic is linear, so it reads off the precision."""
     slopes, gradient = prior.slopes(), jax.grad(prior.quadratic)
     if prior.quadratic(ones) is None:
         return slopes, None
@@ -103,8 +103,8 @@ def _curved(prior: Prior, unit: Array, theta: Array) -> Array:
     return -jnp.sum(prior.log_prob(theta[1:] / unit))
 
 
-def _penalty(problem: Problem, unit: Any, origin: Any, spread: Spread) -> Penalty:
-    """The prior and the limits on ``theta``, for rows on which the columns have this ``spread``."""
+def _penalty(problem: Problem, form: Any, unit: Any, origin: Any, spread: Spread) -> Penalty:
+    """The prior and the limits on ``theta``, for rows of this ``spread``. ``form`` is from `_form`."""
     prior, xp = problem.prior, namespace(unit, origin, spread)
     parts: dict[str, Any] = {"boxed": problem.lower is not None, "centred": problem.likelihood.shift_invariant}
 
@@ -117,7 +117,7 @@ def _penalty(problem: Problem, unit: Any, origin: Any, spread: Spread) -> Penalt
         scale = getattr(prior, "scale", None)
         stretch = spread.sd / unit if prior.standardizes else 1 / (unit if scale is None else unit * scale)
         pinned, rest = pinned & prior.separable, rest if prior.standardizes else origin
-        slopes, precision = fetched(_slopes_and_precision(prior, xp.ones_like(unit)))
+        slopes, precision = form
         if slopes is not None:
             parts["l1"] = with_intercept(slopes * stretch)
         if prior.group_index is not None:
@@ -200,8 +200,10 @@ def standardized(problem: Problem, folds: tuple[slice, ...] = (), init: Any = No
         given = in_solver_units(init[0][:, None], init[1][:, None], coordinates)[:, 0]
         start = xp.where(xp.isfinite(given).all(), given, start)  # the fit that it comes from may have failed
 
+    form = fetched(_form(problem.prior, xp.ones_like(unit))) if isinstance(problem.prior, ScaledPrior) else None
+
     def lane(weights: Any, spread: Spread) -> Lane:
-        penalty = _penalty(problem, unit, origin, spread)
+        penalty = _penalty(problem, form, unit, origin, spread)
         return Lane(weights, penalty, constant(xp.clip(start, penalty.lower, penalty.upper)))
 
     lanes = [lane(weights, spread)]

@@ -12,11 +12,12 @@ import numpy as np
 from jaxshrink.arrays import fetched, is_traced, local
 from jaxshrink.errors import InputError
 from jaxshrink.inputs import checks, models, responses, tables
-from jaxshrink.inputs.problem import Problem
+from jaxshrink.inputs.problem import SMALL, Problem
 from jaxshrink.inputs.rows import Rows
 from jaxshrink.inputs.schema import Schema
 from jaxshrink.objectives import NON_NEGATIVE, Domain, Likelihood, Prior
 from jaxshrink.pytrees import PyTree, static
+from jaxshrink.solvers.batching import serial_blas
 from jaxshrink.solvers.certificate import Settings
 
 Result = TypeVar("Result")
@@ -153,7 +154,8 @@ def posed(
         problem = Problem(local(X), *vectors, intercept=schema.has_intercept)  # type: ignore[misc]
         call = Call(problem, _settings(backend, tol, max_iter, max_active, batching), labels, schema, backend)
         object.__setattr__(call, "rows", kept)
-        yield call
+        with serial_blas(not backend.traced and X.size <= SMALL):
+            yield call
 
 
 def read_offset(offset: Any, n: int, outputs: tuple[int, ...], dtype: Any, rows: checks.Labels) -> Any:

@@ -1,16 +1,36 @@
 """The one place that decides how many similar fits are run: side by side, in turn, or on several cores."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from threading import Lock
 from typing import Any
 
 import jax
 from jax import lax
+from threadpoolctl import ThreadpoolController
 
 from jaxshrink import progress
 from jaxshrink.arrays import fetched, first, is_traced, stacked
+
+_limiting = Lock()
+
+
+@contextmanager
+def serial_blas(wanted: bool = True) -> Iterator[None]:
+    """Keep BLAS to one thread. Its idle threads spin for a tenth of a second, on the cores that the lanes need."""
+    with ExitStack() as stack:
+        if wanted and _limiting.acquire(blocking=False):  # of overlapping calls, only one may save and restore
+            stack.callback(_limiting.release)
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        yield
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: bool) -> Any:
@@ -34,7 +54,8 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
 
     pool = ThreadPoolExecutor(os.cpu_count())
     try:
-        return stacked(list(progress.shown(pool.map(run, range(count)), "fits", count)))
+        with serial_blas(count > 1):
+            return stacked(list(progress.shown(pool.map(run, range(count)), "fits", count)))
     finally:  # Compiled code cannot be interrupted, so Ctrl-C does not wait for it.
         pool.shutdown(wait=False, cancel_futures=True)
 

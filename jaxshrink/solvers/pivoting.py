@@ -17,6 +17,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxshrink.solvers.penalty import smallest_subgradient
 
 BLOCK = 16  # parameters that may enter or leave in one round
+NARROW_BLOCK = 4  # in a tableau of middling size, where few change at each lam and a matrix product is mostly overhead
 PATIENCE = 3  # rounds of block exchanges allowed without a new low in the count of violations
 
 
@@ -82,8 +83,15 @@ def _exchange(matrix: Array, chosen: Array, direction: Array) -> tuple[Array, Ar
     """Sweep the ``chosen`` (B,) in (+1), out (-1) or not at all (0). Also returns what `_invert_pivots` found."""
     rows = matrix[chosen]
     inverse, direction, singular = _invert_pivots(rows[:, chosen], direction)
-    rows -= direction[:, None] * (chosen[:, None] == jnp.arange(len(matrix)))
-    matrix = (matrix - rows.T @ (inverse @ rows)).at[chosen, chosen].add(-2 * direction, unique_indices=True)
+    corrections = direction[:, None] * (chosen[:, None] == jnp.arange(len(matrix)))
+    rows -= corrections
+    if len(chosen) > NARROW_BLOCK:
+        matrix = (matrix - rows.T @ (inverse @ rows)).at[chosen, chosen].add(-2 * direction, unique_indices=True)
+    else:  # The same, spelled out so that it compiles to one pass.
+        solved = sum(column[:, None] * row for column, row in zip(inverse, rows, strict=True))
+        rows, solved, diagonal = lax.optimization_barrier((rows, solved, 2 * sum(corrections)))
+        matrix -= sum(row[:, None] * other for row, other in zip(rows, solved, strict=True))
+        matrix -= jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal, 0)
     return matrix, direction, singular
 
 
@@ -112,6 +120,7 @@ def minimize_model(
     ``slack`` are left. Returns the tableau swept on the new active set, and ``start + d``.
     """
     scale, size = tableau.scale, len(start)
+    block = NARROW_BLOCK if 2 * BLOCK < size <= 8 * BLOCK else min(BLOCK, size)
 
     def reaches(point: Array, target: Array, inside: Array) -> Array:
         return jnp.where(jnp.abs(target - inside) > 0, (inside - point) / (target - point), 2)
@@ -144,7 +153,7 @@ def minimize_model(
         point = jnp.where(leaving, inside, jnp.where(careful, advanced, point))
 
         urgency = jnp.where(leaving, jnp.inf, jnp.where(entering, jnp.minimum(jnp.abs(push) / slack, 1e30), 0))
-        urgency, chosen = lax.top_k(urgency.astype(jnp.float32), min(BLOCK, size))
+        urgency, chosen = lax.top_k(urgency.astype(jnp.float32), block)
         direction = jnp.where(urgency == jnp.inf, -1, urgency > 0).astype(matrix.dtype)
         matrix, direction, singular = _exchange(matrix, chosen, direction)
         positive = jnp.where(swept, positive, jnp.where(point == 0, push < 0, point > 0))

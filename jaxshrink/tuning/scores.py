@@ -83,6 +83,8 @@ def score(loss: Loss, likelihood: Likelihood, eta: Any, y: Any, weights: Any) ->
         return jax.vmap(one)(eta, y) if traced else np.stack(list(map(one, eta, y)))
     if traced:
         return _by_name(loss, likelihood, eta, y, weights)
+    if loss == "deviance" and likelihood.least_squares:  # sooner done than handed to JAX
+        return np.where(weights > 0, y[:, None] - eta, 0) ** 2 @ weights / _nonzero(weights.sum())
     extra = round_up(len(weights), 64) - len(weights)  # so that folds of all sizes share compiled code
     index = np.pad(np.arange(len(weights)), (0, extra))
     return np.asarray(
