@@ -82,6 +82,15 @@ def test_an_unconverged_fit_is_never_returned(rng):
         js.fit(*classification(rng), js.Binomial(), max_iter=1)
 
 
+def test_a_likelihood_with_a_kink_is_not_blamed_on_the_data():
+    class Absolute(js.Likelihood):
+        def log_prob(self, eta, y):
+            return -abs(y - eta)
+
+    with pytest.raises(js.ConvergenceError, match="smooth"):
+        js.fit(X, Y, Absolute(), RIDGE)
+
+
 def test_a_hopeless_size_is_refused_at_once(rng):
     with pytest.raises(js.NoSolutionError, match="too few rows"):
         js.fit(rng.normal(size=(5, 200_000)), np.arange(5))

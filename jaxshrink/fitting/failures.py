@@ -10,6 +10,7 @@ from jaxshrink.arrays import first
 from jaxshrink.errors import ConvergenceError, InputError, NoSolutionError, Status
 from jaxshrink.fitting.engine import Estimates, default_lams, solve_visible
 from jaxshrink.fitting.scaling import standardized
+from jaxshrink.inputs.call import MAX_ITER
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.inputs.schema import Schema
 from jaxshrink.solvers.certificate import Settings
@@ -86,7 +87,7 @@ def _explain(problem: Problem, failed: Estimates, settings: Settings, schema: Sc
             f"No single estimate exists: {schema.describe(dependent)} of X are linearly dependent{also}. "
             f"Drop one of them, or {ADD_A_PRIOR}."
         )
-    if not problem.likelihood.least_squares and (has_no_solution or settings.max_iter >= 100):
+    if not problem.likelihood.least_squares and (has_no_solution or settings.max_iter >= MAX_ITER):
         sizes = np.abs(failed.coef * failed.sd).reshape(-1, len(failed.sd)).max(0) if len(free) else free
         _explain_divergence(problem, free[np.argsort(-sizes[free])], settings, schema)
     if has_no_solution:
@@ -119,10 +120,8 @@ def _explain_divergence(problem: Problem, suspects: np.ndarray, settings: Settin
         if X.shape[1] > 4 * len(suspects) + 16:
             limits = [None if limit is None else limit[suspects] for limit in (problem.lower, problem.upper)]
             alone = replace(alone, X=alone.X[:, suspects], lower=limits[0], upper=limits[1])
-        return (
-            solve_visible(alone, np.zeros(1, X.dtype), replace(settings, max_iter=np.int32(200)))[0].status.item()
-            != Status.OK
-        )
+        fits, _ = solve_visible(alone, np.zeros(1, X.dtype), replace(settings, max_iter=np.int32(MAX_ITER)))
+        return Status.NO_SOLUTION in fits.status
 
     if diverges([]):
         what = "has only one class" if problem.likelihood.classifies else "is all at the edge of its range"

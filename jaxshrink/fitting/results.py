@@ -11,8 +11,6 @@ from jaxshrink import printing
 from jaxshrink.arrays import is_traced
 from jaxshrink.errors import InputError
 from jaxshrink.fitting import display
-from jaxshrink.fitting.display import field_shapes as field_shapes
-from jaxshrink.fitting.display import is_plain as is_plain
 from jaxshrink.fitting.engine import Estimates
 from jaxshrink.inputs import checks, tables
 from jaxshrink.inputs.call import Backend, Call, read_offset

@@ -12,7 +12,7 @@ from scipy.special import chdtrc, fdtrc
 
 from jaxshrink.arrays import is_traced, namespace
 from jaxshrink.errors import ConvergenceError, InputError, Status
-from jaxshrink.fitting.results import is_plain
+from jaxshrink.fitting.display import is_plain
 from jaxshrink.fitting.verbs import fit
 from jaxshrink.inference.covariance import with_ones
 from jaxshrink.inference.reports import Tests

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from jaxshrink import printing
-from jaxshrink.fitting.results import field_shapes, is_plain
+from jaxshrink.fitting.display import field_shapes, is_plain
 from jaxshrink.objectives import ScaledPrior
 from jaxshrink.printing import Columns, number
 from jaxshrink.pytrees import PyTree, static

@@ -8,7 +8,8 @@ import numpy as np
 from jaxshrink import printing
 from jaxshrink.arrays import fetched, namespace
 from jaxshrink.errors import InputError
-from jaxshrink.fitting.results import Fit, field_shapes, is_plain, mean_response
+from jaxshrink.fitting.display import field_shapes, is_plain
+from jaxshrink.fitting.results import Fit, mean_response
 from jaxshrink.inference import hypotheses, reports
 from jaxshrink.inference.covariance import Coordinates
 from jaxshrink.inference.distributions import critical_value

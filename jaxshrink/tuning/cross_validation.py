@@ -134,6 +134,7 @@ def cross_validate(
 
 
 def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossValidation:
+    """`cross_validate`, for checked arguments whose values can be seen."""
     problem = call.problem
     held_out = [np.flatnonzero(folds.index == fold) for fold in range(len(folds.labels))]
     fold_weights = np.bincount(folds.index, problem.weights).astype(call.backend.dtype)
@@ -174,8 +175,8 @@ def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem,
             whole = mended(whole, problem, settings, call.schema)
         else:
             whole = solve_or_raise(problem, lams, settings, call.schema)
-            shapes = (np.empty((count, *field.shape), field.dtype) for field in (whole.coef, whole.intercept))
-            by_fold = FoldEstimates(*shapes, status=np.full((count, *whole.status.shape), Status.NOT_CONVERGED))  # type: ignore[misc]
+            unsolved = FoldEstimates(whole.coef, whole.intercept, np.full_like(whole.status, Status.NOT_CONVERGED))
+            by_fold = stacked([unsolved] * count)
 
         if len(unfinished := np.flatnonzero(by_fold.status.reshape(count, -1).any(1))):
             by_fold = by_fold._replace(coef=np.array(by_fold.coef), intercept=np.array(by_fold.intercept))
@@ -202,9 +203,8 @@ def _traced(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
     mean, se, status, index_min, index_1se, *best = _summary(whole._replace(status=status), losses, fold_weights)
     mean, se = (spoil(curve, status != Status.OK, inputs) for curve in (mean, se))
     summary = mean, se, status, index_min, index_1se, *(engine.spoiled(choice, inputs) for choice in best)
-    by_fold = FoldEstimates(
-        *(spoil(field, by_fold.status != Status.OK, inputs) for field in by_fold[:2]), by_fold.status
-    )  # type: ignore[call-arg]
+    coef, intercept = (spoil(field, by_fold.status != Status.OK, inputs) for field in by_fold[:2])
+    by_fold = by_fold._replace(coef=coef, intercept=intercept)
     stored = Path.of(engine.spoiled(whole, inputs), call), _laid_out([by_fold], problem)
     return _result(call, whole.lams, summary, folds, loss, *stored, None)
 
@@ -223,9 +223,8 @@ def traced_folds(
         kept = jnp.ones(len(clean.weights), bool).at[fold[0]].set(False)
         fits = engine.solve_traced(*_training(clean, lams, kept), settings)
         status = jnp.where(sound, fits.status, int(Status.BAD_INPUT))
-        return FoldEstimates(fits.coef, fits.intercept, status), curves.held_out_loss(
-            loss, clean, *fold, fits.coef, fits.intercept
-        )
+        losses = curves.held_out_loss(loss, clean, *fold, fits.coef, fits.intercept)
+        return FoldEstimates(fits.coef, fits.intercept, status), losses
 
     by_fold, losses = each(one_fold, (rows, real), side_by_side=settings.side_by_side)
     return by_fold, losses, jnp.sum(clean.weights[rows] * real, axis=1)
