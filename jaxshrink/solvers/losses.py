@@ -78,6 +78,13 @@ class Rows(NamedTuple):
     def at(self, theta: Array) -> Point:
         return self.at_eta(self.eta(theta))
 
+    def near(self, known: Point, origin: Array, theta: Array) -> Point:
+        """`at` for less work: the gradient is exact, and the rest estimated from the ``known`` point at ``origin``."""
+        slopes = lax.optimization_barrier(self.slopes(self.eta(theta)))
+        gradient = (self.columns @ slopes.T).T
+        value = known.value + jnp.sum((known.gradient + gradient) * (theta - origin)) / 2
+        return Point(value, gradient, jnp.abs(slopes).sum(), known.curvature)
+
     def hessian_at(self, eta: Array, convex: Array | bool = False) -> Array:
         """``X'WX`` (theta.size, theta.size) at ``eta``; if ``convex``, without the rows of negative curvature."""
         curvatures = self.curvatures(eta)

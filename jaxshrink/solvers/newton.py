@@ -105,7 +105,8 @@ def walk(
             share = _line_search(loss, penalty, theta, trial - theta, lam, state.caution > 1)
             trial = jnp.where(share < 1, theta + share * (trial - theta), trial)
 
-        point = loss.at(trial)
+        # A member of a team that misjudges a step only drops out, so it can skip the costly exact value.
+        point = loss.at(trial) if leader is None or not isinstance(loss, Rows) else loss.near(state.point, theta, trial)
         new = with_prior(point, penalty, trial, lam)
         before, kkt = (violations(at, penalty, where, lam, tol).max() for at, where in ((old, theta), (new, trial)))
         change = jnp.sum((old.gradient + new.gradient) * (trial - theta)) / 2 + penalty.rough_change(theta, trial, lam)
