@@ -129,6 +129,13 @@ class Smoother(NamedTuple):
         """The residuals (R, L, n) of the responses ``y`` (R, n)."""
         return y[:, None] - (self.gains * ((y * self.weights) @ self.directions.T)[:, None]) @ self.directions
 
+    @jax.jit
+    def mean_squares(self, residuals: Array) -> tuple[Array, Array]:
+        """The mean squared error (R, L) of the fits with these ``residuals``, and of each row when it is left out."""
+        return jnp.sum(residuals**2 * self.weights, -1), jnp.sum(
+            residuals**2 * (self.weights / (1 - self.leverage) ** 2), -1
+        )
+
 
 @partial(jax.jit, static_argnums=3)
 def smoother(rows: Rows, penalty: Penalty, lams: Array, n_apart: int) -> Smoother:

@@ -115,6 +115,8 @@ def walk(
         # One more step costs a lone fit little, and about doubles its correct digits.
         polished = len(lams) > 1 or (kkt <= tol**2.5) | state.passed | (state.iteration + 1 >= settings.max_iter)
         slow = ~passed & ~(kkt < SLOW * before)
+        if leader is not None:  # a borrowed Hessian is not improved by borrowing it again
+            slow &= ~fresh & (state.iteration < 2)
 
         theta, point, kkt = _select(accepted, (trial, point, kkt), (theta, state.point, before))
         caution, stale = (

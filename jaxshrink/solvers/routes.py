@@ -49,14 +49,15 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     penalty, (m, n) = first(lanes.penalty), rows.columns.shape
     classes, visible = int(np.prod(rows.likelihood.eta_shape)), not is_traced(task, lams, settings)
 
-    is_tall = (
-        n * m > 5e5 and n > 20 * m
-    )  # so that reading the rows is the cost, and all folds have much the same Hessian
+    # Then reading the rows is the cost, and all folds have much the same Hessian.
+    is_tall = n * m > 5e5 and n > 20 * m
+    # Least squares keeps one tableau for a whole path, which pays for more idle columns.
+    is_wide = m > max(n * (1 + rows.likelihood.least_squares), working_sets.SIZES[1]) or m * classes > DENSE // 4
 
     if has_sparse_solution(penalty) and not settings.cautious:
         if not visible and (size := most_active(rows, penalty, settings)) < m:
             return _on_fixed_sets(task, lams, settings, size)
-        if visible and (m > max(n, working_sets.SIZES[1]) or m * classes > DENSE // 4):
+        if visible and is_wide:
             return _on_growing_sets(task, lams, settings, min(m, DENSE // classes))
     if is_wide_ridge(rows, penalty) and not settings.cautious:
         settings = replace(settings, max_active=columns_apart(rows, lanes.penalty))

@@ -111,52 +111,50 @@ def visible(call: Call, lams: Any, loss: scores.Loss) -> LeaveOneOut:
     prior = problem.prior
     is_ridge = isinstance(prior, ScaledPrior) and not prior.is_sparse
     is_exact = is_ridge and problem.likelihood.least_squares and problem.lower is None
-    limit = 1 - np.finfo(lams.dtype).eps ** 0.4 if is_exact else HIGH_LEVERAGE
-
-    means, gcvs = [], []
-    for part, sd, eta, leverage, deviance, df in (_exact_parts if is_exact else _approximate_parts)(call, lams):
-        doubtful = ~(leverage <= limit).all(0) & (part.weights > 0)
-        if doubtful.any():
-            eta = _refitted(replace(call, problem=part), sd, lams, doubtful, np.array(eta))
-        means.append(scores.score(loss, part.likelihood, eta, np.atleast_2d(part.y.T), part.weights))
-        gcvs.append(_gcv(part, deviance, df))
-    mean = scores.defined(np.concatenate(means))
-    index = curves.choose(lams, mean, np.zeros_like(mean), True)[0]
+    parts = list((_exact_parts if is_exact else _approximate_parts)(call, lams, loss))
+    mean, deviance, df = map(np.concatenate, zip(*parts, strict=True))
+    index = curves.choose(lams, scores.defined(mean), np.zeros_like(mean), True)[0]
     status = np.zeros(mean.shape, np.int32)  # a failure has raised
-    return _result(call, loss, lams, _fits_at(call, lams[index]), mean, np.concatenate(gcvs), status, index)
+    return _result(call, loss, lams, _fits_at(call, lams[index]), mean, _gcv(problem, deviance, df), status, index)
 
 
-def _exact_parts(call: Call, lams: np.ndarray) -> Iterator[tuple[Any, ...]]:
-    """For each group of responses: its problem, the columns' sds, what `_approximated` gives, deviance and df."""
+def _exact_parts(call: Call, lams: np.ndarray, loss: scores.Loss) -> Iterator[tuple[np.ndarray, ...]]:
+    """The mean loss, deviance and df (R, L) of each group of responses."""
     problem, (n, p) = call.problem, call.problem.X.shape
     if min(n, p) > routes.DENSE:
-        raise InputError(
-            f"leave_one_out factors a matrix of side {min(n, p)}, over {routes.DENSE}. Use cross_validate."
-        )
+        raise InputError(f"leave_one_out would factor {min(n, p)} columns, over {routes.DENSE}. Use cross_validate.")
     task, coordinates = standardized(problem.padded())
     rows, penalty = task.rows, first(task.lanes.penalty)
     n_apart = routes.columns_apart(rows, penalty) if routes.is_wide_ridge(rows, penalty) else 0
     hat = influence.smoother(rows._replace(y=rows.y[:1]), penalty, lams / coordinates.lam_unit, n_apart)
-    leverage = fetched(hat.leverage)[None, :, :n]
+    leverage = fetched(hat.leverage)[:, :n]
+    doubtful = ~(leverage <= 1 - np.finfo(lams.dtype).eps ** 0.4) & (problem.weights > 0)
     targets = rows.y - fetched(np.where(penalty.pinned, penalty.lower, 0) @ local(rows.columns))
     for chunk in progress.shown(response_chunks(problem, len(lams)), "responses"):
-        part, residuals = problem.of_responses(chunk), fetched(hat.residuals(targets[chunk]))[..., :n]
-        eta = np.atleast_2d(part.y.T)[:, None] - residuals / (1 - leverage)
-        deviance = np.einsum("rln,rln,n->rl", residuals, residuals, part.weights)
-        yield part, coordinates.sd[:p], eta, leverage, deviance, leverage.sum(-1) - problem.intercept
+        residuals = hat.residuals(targets[chunk])
+        fitted, mean = fetched(hat.mean_squares(residuals))
+        if loss not in ("deviance", "mse") or doubtful.any():
+            part = replace(call, problem=problem.of_responses(chunk))
+            eta = np.atleast_2d(part.problem.y.T)[:, None] - fetched(residuals)[..., :n] / (1 - leverage)
+            mean = _mean_loss(part, coordinates.sd[:p], lams, doubtful, eta, loss)
+        yield mean, fitted * problem.weights.sum(), np.broadcast_to(leverage.sum(1) - problem.intercept, mean.shape)
 
 
-def _approximate_parts(call: Call, lams: np.ndarray) -> Iterator[tuple[Any, ...]]:
+def _approximate_parts(call: Call, lams: np.ndarray, loss: scores.Loss) -> Iterator[tuple[np.ndarray, ...]]:
     n, p = call.problem.X.shape
     for part in map(call.problem.of_responses, progress.shown(response_chunks(call.problem, len(lams)), "responses")):
         padded, fits = part.padded(), solve_or_raise(part, lams, call.settings, call.schema)
         coef = np.pad(fits.coef, [(0, 0)] * (fits.coef.ndim - 1) + [(0, padded.X.shape[1] - p)])
         eta, leverage = _approximated(padded, fits._replace(coef=coef))
-        yield part, fits.sd, eta[:, :, :n], leverage[..., :n], fits.deviance, fits.df
+        doubtful = ~(leverage[..., :n] <= HIGH_LEVERAGE).all(0) & (part.weights > 0)
+        mean = _mean_loss(replace(call, problem=part), fits.sd, lams, doubtful, np.array(eta[:, :, :n]), loss)
+        yield mean, fits.deviance, fits.df
 
 
-def _refitted(call: Call, sd: np.ndarray, lams: np.ndarray, doubtful: np.ndarray, eta: np.ndarray) -> np.ndarray:
-    """``eta``, with a real refit wherever ``doubtful`` (L, n) says."""
+def _mean_loss(
+    call: Call, sd: np.ndarray, lams: np.ndarray, doubtful: np.ndarray, eta: np.ndarray, loss: scores.Loss
+) -> np.ndarray:
+    """The mean loss (R, L) of ``eta``, which is first overwritten by a real refit wherever ``doubtful`` (L, n) says."""
     problem = call.problem
     if isinstance(problem.prior, ScaledPrior):
         problem = replace(problem, prior=problem.prior.scaled(sd))
@@ -168,7 +166,7 @@ def _refitted(call: Call, sd: np.ndarray, lams: np.ndarray, doubtful: np.ndarray
         except (NoSolutionError, ConvergenceError) as error:
             raise type(error)(f"With the row at position {row} left out: {error}") from None
         eta[:, at, row] = curves.linear_predictors(problem, [row], fits.coef, fits.intercept)[:, at, 0]
-    return eta
+    return scores.score(loss, problem.likelihood, eta, np.atleast_2d(problem.y.T), problem.weights)
 
 
 def _fits_at(call: Call, lams: np.ndarray) -> Estimates:
