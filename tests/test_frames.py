@@ -18,7 +18,14 @@ from jaxshrink import printing
 from jaxshrink.inputs.call import posed
 
 N = 24
-libraries = pytest.mark.parametrize("library", [lambda frame: frame, pl.from_pandas], ids=["pandas", "polars"])
+
+
+def to_polars(frame):
+    """Without pyarrow, which the package must not need."""
+    return pl.DataFrame(frame.astype(object).where(frame.notna(), None).to_dict("list"))
+
+
+libraries = pytest.mark.parametrize("library", [lambda frame: frame, to_polars], ids=["pandas", "polars"])
 
 
 @pytest.fixture
@@ -116,7 +123,7 @@ def test_every_kind_of_number(data):
             "flag": (data.x > 0).astype("boolean"),
             "decimal": data.z.map(Decimal),
             "sparse": data.x.astype(pd.SparseDtype(float, 0)),
-            ("a", 1): (data.g == "a").astype("float32[pyarrow]"),
+            ("a", 1): (data.g == "a").astype("Float32"),
         }
     )
     assert_fits(js.fit(odd, data.y), data.y, data.k, data.x > 0, data.z, data.x, data.g == "a")
@@ -211,7 +218,7 @@ def test_frames_that_cannot_be_read(data):
     with refused("'g[T.b]'"):
         js.fit(data[["g"]].assign(**{"g[T.b]": data.x}), data.y)
     with refused("lazy"):
-        js.fit("y ~ x", pl.from_pandas(data).lazy())
+        js.fit("y ~ x", to_polars(data).lazy())
     with refused("data frame"):
         js.fit("y ~ x", data.to_numpy())
     with refused("no rows"):
@@ -223,7 +230,7 @@ def test_frames_that_cannot_be_read(data):
     with refused("'1'", "intercept"):
         js.fit("y ~ .", data.rename(columns={"x": 1}))
     with refused("row 1", "'g'"):
-        js.fit(pl.DataFrame({"g": ["a", None, "b"]}, {"g": pl.Categorical}).to_arrow(), [1, 2, 3])
+        js.fit(pl.DataFrame({"g": ["a", None, "b"]}, {"g": pl.Categorical}), [1, 2, 3])
 
 
 def test_a_main_effect_stays_while_its_interaction_is_in(data):
