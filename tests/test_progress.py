@@ -21,10 +21,15 @@ class Terminal(io.StringIO):
         return True
 
 
+class Notebook(io.StringIO):
+    __module__ = "ipykernel.iostream"
+
+
 @pytest.mark.parametrize(
-    ("stream", "delay", "shows"), [(Terminal, 0, True), (Terminal, 1e9, False), (io.StringIO, 0, False)]
+    ("stream", "delay", "shows"),
+    [(Terminal, 0, True), (Notebook, 0, True), (Terminal, 1e9, False), (io.StringIO, 0, False)],
 )
-def test_a_bar_needs_a_terminal_and_a_long_call(rng, monkeypatch, stream, delay, shows):
+def test_a_bar_needs_a_viewer_and_a_long_call(rng, monkeypatch, stream, delay, shows):
     monkeypatch.setattr(sys, "stderr", stream())
     monkeypatch.setattr(progress, "DELAY", delay)
     js.cross_validate(*regression(rng), prior=js.LaplacePrior())
