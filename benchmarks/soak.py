@@ -113,7 +113,7 @@ def violation(trial: Trial, fit: Any) -> float:
     return (
         np.inf
         if (fit.coef < trial.lower).any()
-        else breach / (2e-6 * (lam * (ratio > 0) or np.abs(residual).sum()) + rounding)
+        else breach / (2e-6 * (lam * l1.any() or np.abs(residual).sum()) + rounding)
     )
 
 
