@@ -12,6 +12,8 @@ from jaxshrink.solvers.matrix_free import Operator, conjugate_gradients
 from jaxshrink.solvers.penalty import Penalty
 
 DENSE = 2048  # the most parameters whose Jacobian is formed
+# Inside a scan, JAX 0.10 drops the second derivatives of `custom_root`, so there fits are mapped by vmap alone.
+SAFE_IN_SCAN = jax.__version_info__ >= (0, 12)
 
 
 def active_columns(penalty: Penalty, theta: Array, size: int) -> Array:

@@ -23,7 +23,7 @@ from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import Likelihood, Prior
 from jaxshrink.solvers.batching import each
 from jaxshrink.solvers.certificate import Settings
-from jaxshrink.solvers.implicit import spoil
+from jaxshrink.solvers.implicit import SAFE_IN_SCAN, spoil
 from jaxshrink.tuning import curves, scores
 from jaxshrink.tuning.folds import Folds, read_folds
 
@@ -226,7 +226,7 @@ def traced_folds(
         losses = curves.held_out_loss(loss, clean, *fold, fits.coef, fits.intercept)
         return FoldEstimates(fits.coef, fits.intercept, status), losses
 
-    by_fold, losses = each(one_fold, (rows, real), side_by_side=settings.side_by_side)
+    by_fold, losses = each(one_fold, (rows, real), side_by_side=settings.side_by_side or not SAFE_IN_SCAN)
     return by_fold, losses, jnp.sum(clean.weights[rows] * real, axis=1)
 
 
