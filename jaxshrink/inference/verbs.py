@@ -84,7 +84,7 @@ def _fractional(weights: Any) -> Any:
 
 def _check(call: Call, cov: str, weight_kind: str | None) -> None:
     problem, prior, classes = call.problem, call.problem.prior, max(call.problem.likelihood.eta_shape, default=1)
-    if isinstance(prior, ScaledPrior) and prior.slopes() is not None:
+    if isinstance(prior, ScaledPrior) and prior.is_sparse:
         raise InputError(
             f"infer cannot use {type(prior).__name__}: its kink puts coefficients at exactly 0, where the posterior "
             "has no curvature to invert, and tests that ignore the selection are too bold. Use GaussianPrior, or "
