@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 
 def is_traced(*values: Any) -> bool:
@@ -23,7 +24,14 @@ def namespace(*values: Any) -> Any:
 
 def fetched(values: Any) -> Any:
     """A pytree with its visible arrays as NumPy, which may be read-only."""
-    return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, jax.Array) and not is_traced(x) else x, values)
+
+    def fetch(array: Any) -> Any:
+        if not isinstance(array, jax.Array) or is_traced(array):
+            return array
+        is_here = array.is_fully_addressable or array.is_fully_replicated
+        return np.asarray(array) if is_here else process_allgather(array, tiled=True)
+
+    return jax.tree.map(fetch, values)
 
 
 def local(array: Any) -> Any:
@@ -45,4 +53,6 @@ def first(values: Any) -> Any:
 
 def stacked(values: list[Any], axis: int = 0) -> Any:
     """Like pytrees as one, with a new axis."""
+    if len(values) == 1:  # with no copy
+        return jax.tree.map(lambda part: namespace(part).expand_dims(part, axis), values[0])
     return jax.tree.map(lambda *parts: namespace(parts).stack(parts, axis), *values)

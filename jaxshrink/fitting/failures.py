@@ -5,15 +5,19 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
+import scipy.sparse
 
 from jaxshrink.arrays import first
 from jaxshrink.errors import ConvergenceError, InputError, NoSolutionError, Status
+from jaxshrink.fitting.dependence import dependent, nearly_dependent
 from jaxshrink.fitting.engine import Estimates, default_lams, solve_visible
 from jaxshrink.fitting.scaling import standardized
 from jaxshrink.inputs.call import MAX_ITER
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.inputs.schema import Schema
+from jaxshrink.inputs.storage import can_gather, gathered
 from jaxshrink.solvers.certificate import Settings
+from jaxshrink.solvers.task import Task
 
 MOST_UNPENALIZED = 10_000  # with no prior the Hessian is always formed
 APPROACH = 20  # lams on the way to a sparse fit that has failed
@@ -37,11 +41,13 @@ def mended(estimates: Estimates, problem: Problem, settings: Settings, schema: S
         if not np.any(chosen := chosen & failed):
             continue
         _refuse_hopeless(retried)
-        again = estimates
-        if problem.prior is not None:
-            again = _with_care(retried, estimates.lams[chosen], settings)
-        if len(still := np.flatnonzero((again.status != Status.OK).any(0))):
-            _explain(retried, again.at([still[np.argmax(again.lams[still])]]), settings, schema)
+        again = estimates.at(chosen)
+        if scipy.sparse.issparse(problem.X):
+            retried = _dense_if_need_be(retried, _worst(again), settings, schema)
+        if problem.prior is not None or retried.X is not problem.X:
+            again = _with_care(retried, again.lams, settings)
+        if again.status.any():
+            _explain(retried, _worst(again), settings, schema)
         for field, new in zip(estimates[2:], again[2:], strict=True):
             field[:, chosen] = new
     return estimates
@@ -61,8 +67,7 @@ def _refuse_hopeless(problem: Problem) -> None:
         return
     n = int(np.count_nonzero(problem.weights))
     if p + problem.intercept > n:
-        X = np.asarray(problem.X)[problem.weights > 0]
-        varying = int(np.sum((X[0] * problem.intercept != X).any(0)))
+        varying = len(_free_columns(problem, 0.0)[1])
         if varying + problem.intercept > n:
             raise NoSolutionError(
                 f"X has too few rows ({n}) to determine its columns ({varying}) alone: {ADD_A_PRIOR}."
@@ -73,23 +78,49 @@ def _refuse_hopeless(problem: Problem) -> None:
         )
 
 
-def _explain(problem: Problem, failed: Estimates, settings: Settings, schema: Schema) -> NoReturn:
-    """Raise the error for a fit at one lam."""
-    lam = failed.lams[0]
+def _free_columns(problem: Problem, lam: Any) -> tuple[Task, np.ndarray]:
+    """The solvers' task, and the columns that the data alone must determine."""
     task, _ = standardized(problem)
     penalty = first(task.lanes.penalty)
-    free = np.flatnonzero(np.asarray(penalty.unpenalized(0.0 if penalty.curved is not None else lam))[1:])
-    weighted = (np.asarray(task.rows.columns)[1:][free] * np.sqrt(np.asarray(task.rows.weights))).T
-    has_no_solution = Status.NO_SOLUTION in failed.status
-    if len(dependent := free[_dependent(weighted, np.asarray(task.resolution)[1:][free], has_no_solution)]):
+    return task, np.flatnonzero(np.asarray(penalty.unpenalized(0.0 if penalty.curved is not None else lam))[1:])
+
+
+def _refuse_dependent(columns: np.ndarray, problem: Problem, schema: Schema, how: str = "linearly dependent") -> None:
+    if len(columns):
         also = " (with the intercept, perhaps)" if problem.intercept else ""
         raise NoSolutionError(
-            f"No single estimate exists: {schema.describe(dependent)} of X are linearly dependent{also}. "
+            f"No single estimate exists: {schema.describe(columns)} of X are {how}{also}. "
             f"Drop one of them, or {ADD_A_PRIOR}."
         )
+
+
+def _dense_if_need_be(problem: Problem, failed: Estimates, settings: Settings, schema: Schema) -> Problem:
+    """Raise what can be proved of a failed fit on a sparse X. Any other needs the dense solvers, if there is room."""
+    task, free = _free_columns(problem, failed.lams[0])
+    near, is_exact = nearly_dependent(task.rows.columns[1 + free], task.rows.weights)
+    if is_exact or not can_gather(problem.X):
+        how = "linearly dependent" if is_exact else "too nearly dependent to tell apart in a sparse X this large"
+        _refuse_dependent(free[near], problem, schema, how)
+    if Status.NO_SOLUTION in failed.status and not (np.any(near) or problem.likelihood.least_squares):
+        _explain_divergence(problem, failed, settings, schema)
+    return replace(problem, X=gathered(problem.X)) if can_gather(problem.X) else problem
+
+
+def _worst(estimates: Estimates) -> Estimates:
+    """The failed fit with the largest lam."""
+    return estimates.at([np.argmax(np.where((estimates.status != Status.OK).any(0), estimates.lams, -1))])
+
+
+def _explain(problem: Problem, failed: Estimates, settings: Settings, schema: Schema) -> NoReturn:
+    """Raise the error for a fit at one lam."""
+    lam, has_no_solution = failed.lams[0], Status.NO_SOLUTION in failed.status
+    if has_no_solution and can_gather(problem.X) and not scipy.sparse.issparse(problem.X):
+        problem = replace(problem, X=gathered(problem.X))
+        task, free = _free_columns(problem, lam)
+        weighted = (np.asarray(task.rows.columns)[1 + free] * np.sqrt(task.rows.weights)).T
+        _refuse_dependent(free[dependent(weighted, task.resolution[1 + free])], problem, schema)
     if not problem.likelihood.least_squares and (has_no_solution or settings.max_iter >= MAX_ITER):
-        sizes = np.abs(failed.coef * failed.sd).reshape(-1, len(failed.sd)).max(0) if len(free) else free
-        _explain_divergence(problem, free[np.argsort(-sizes[free])], settings, schema)
+        _explain_divergence(problem, failed, settings, schema)
     if has_no_solution:
         raise NoSolutionError(
             f"The data and the prior do not determine one finite estimate at lam={lam:.3g}: {ADD_A_PRIOR}."
@@ -100,23 +131,21 @@ def _explain(problem: Problem, failed: Estimates, settings: Settings, schema: Sc
     )
 
 
-def _dependent(columns: np.ndarray, resolution: np.ndarray, surely: bool) -> np.ndarray:
-    """Which of the standardised ``columns`` (n, q) take part in a linear dependence, to within their rounding."""
-    if columns.shape[1] < 2 or not surely:
-        return np.zeros(columns.shape[1], bool)
-    _, singular, directions = np.linalg.svd(np.linalg.qr(columns, mode="r"))
-    singular = np.pad(singular, (0, len(directions) - len(singular)))
-    null = directions[singular < 200 * np.abs(directions) @ resolution]
-    return np.linalg.norm(null, axis=0) > np.sqrt(resolution.max())
+def _only(X: Any, columns: list[int]) -> Any:
+    """``X`` with zeros in all other columns."""
+    masked = X * np.isin(np.arange(X.shape[1]), columns)
+    return masked.tocsr() if scipy.sparse.issparse(X) else masked
 
 
-def _explain_divergence(problem: Problem, suspects: np.ndarray, settings: Settings, schema: Schema) -> None:
-    """Raise if the likelihood has no maximum over the ``suspects``, naming only sets of them that suffice for that."""
+def _explain_divergence(problem: Problem, failed: Estimates, settings: Settings, schema: Schema) -> None:
+    """Raise if the likelihood has no maximum over the free columns, naming only sets of them that suffice for that."""
     deadline = time.monotonic() + SEARCH_SECONDS
-    X = np.asarray(problem.X)
+    X, free = problem.X, _free_columns(problem, failed.lams[0])[1]
+    sizes = np.abs(failed.coef * failed.sd).reshape(-1, len(failed.sd)).max(0) if len(free) else free
+    suspects = free[np.argsort(-sizes[free])]
 
     def diverges(columns: list[int]) -> bool:
-        alone = replace(problem, X=X * np.isin(np.arange(X.shape[1]), columns), prior=None)
+        alone = replace(problem, X=_only(X, columns), prior=None)
         if X.shape[1] > 4 * len(suspects) + 16:
             limits = [None if limit is None else limit[suspects] for limit in (problem.lower, problem.upper)]
             alone = replace(alone, X=alone.X[:, suspects], lower=limits[0], upper=limits[1])

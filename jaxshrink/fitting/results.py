@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from jaxshrink import printing
 from jaxshrink.arrays import is_traced
@@ -16,6 +17,7 @@ from jaxshrink.inputs import checks, tables
 from jaxshrink.inputs.call import Backend, Call, read_offset
 from jaxshrink.inputs.rows import Rows
 from jaxshrink.inputs.schema import Schema
+from jaxshrink.inputs.storage import gathered
 from jaxshrink.objectives import Likelihood, Prior, ScaledPrior
 from jaxshrink.pytrees import PyTree, static
 
@@ -62,8 +64,9 @@ class Fitted(PyTree):
         with backend.computing():
             offset = Rows.of_new(X).read("offset", offset)
             X, _, rows = tables.read_like(X, self.schema, backend.dtype)
-            offset = read_offset(offset, len(X), coef.shape[2:], backend.dtype, rows)
+            offset = read_offset(offset, X.shape[0], coef.shape[2:], backend.dtype, rows)
             if backend.returns_jax:
+                X = gathered(X) if scipy.sparse.issparse(X) else X
                 coef, intercept = jnp.asarray(coef, backend.dtype), jnp.asarray(intercept, backend.dtype)
             eta = linear_predictor(X, coef, intercept, offset)
             if kind == "link":
@@ -81,7 +84,8 @@ def linear_predictor(X: Any, coef: Any, intercept: Any, offset: Any) -> Any:
     """``eta`` (L, n, [K]) for ``coef`` (L, p, [K]), ``intercept`` (L, [K]) and ``offset`` (n, [K])."""
     if coef.ndim == 2:
         return coef @ X.T + intercept[:, None] + offset
-    return X @ coef + intercept[:, None] + (offset if offset.ndim == 2 else offset[:, None])
+    products = np.stack([X @ own for own in coef]) if scipy.sparse.issparse(X) else X @ coef
+    return products + intercept[:, None] + (offset if offset.ndim == 2 else offset[:, None])
 
 
 def mean_response(likelihood: Likelihood, eta: Any) -> Any:

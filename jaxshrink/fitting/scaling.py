@@ -4,7 +4,6 @@ The solvers work on ``theta = (coef - prior mean) * sd`` and on centred columns 
 scale. The centres and sds are only coordinates, so no derivative flows through them; it does through the prior's scale.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,14 +13,13 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxshrink.arrays import constant, fetched, is_traced, local, namespace, stacked
+from jaxshrink.fitting.columns import Spread, row_of, standardized_columns, tamed, training_spreads
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import Gaussian, Likelihood, Prior, ScaledPrior
+from jaxshrink.solvers.designs import Columns
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
-from jaxshrink.solvers.task import Lane, Task, training_means
-
-WILD = 1e6  # a row of weight 0 is blanked where it lies this many times further out than any other
-NARROW = 1e-4  # a training set with a smaller share of a column's sum of squares needs coordinates of its own
+from jaxshrink.solvers.task import Lane, Task
 
 
 class Coordinates(NamedTuple):
@@ -34,60 +32,6 @@ class Coordinates(NamedTuple):
     lam_unit: Any  # the user's lam for the solvers' lam of 1
     sd: Any  # (p,), equal to the unit but with derivatives, for a prior's scale
     shareable: Any  # (F,), whether these coordinates serve each lane without cancellation
-
-
-class Spread(NamedTuple):
-    sd: Any  # 1 for a constant column
-    constant: Any
-
-
-def location_and_spread(values: Any, weights: Any, centred: bool) -> tuple[Any, Spread]:
-    """The weighted mean of each column of ``values`` (n, p), or 0 if not ``centred``, and the spread about it."""
-    xp, present = namespace(values, weights), (weights > 0)[:, None]
-    # Measured from one of its own values, a constant column is exactly 0 and a distant origin costs no digits.
-    reference = constant(values[xp.argmax(weights)] * centred)
-    reach = constant(xp.where(present, abs(values - reference), 0).max(0))
-    is_constant = reach <= 4 * xp.finfo(values.dtype).eps * abs(reference)
-    reach = xp.where(is_constant, 1, reach)
-    relative = _tamed((values - reference) / reach, present)
-    shift = xp.sum(weights[:, None] * relative, axis=0) * centred
-    variance = xp.sum(weights[:, None] * (relative - shift) ** 2, axis=0)
-    return reference + shift * reach, Spread(reach * xp.sqrt(xp.where(is_constant, 1, variance)), is_constant)
-
-
-def _tamed(values: Any, present: Any, size: Any = 1) -> Any:
-    """Rows of weight 0 keep their values if they can, so that the derivative in such a weight is right."""
-    return namespace(values, present).where(present | (abs(values) < WILD * size), values, 0)
-
-
-@partial(jax.jit, static_argnums=2)
-def _standardized_columns(X: Array, weights: Array, centred: bool) -> tuple[Array, tuple[Array, Spread]]:
-    """The columns (1 + p, n), the intercept's first, and what `location_and_spread` says of ``X``."""
-    centre, spread = location_and_spread(X, weights, centred)
-    scaled = _tamed((X - constant(centre)) / constant(spread.sd), (weights > 0)[:, None])
-    scaled = jnp.where(spread.constant, 0, scaled)
-    return jnp.pad(scaled.T, ((1, 0), (0, 0)), constant_values=centred), (constant(centre), spread)
-
-
-def _training_spreads(values: Any, weights: np.ndarray, folds: tuple[slice, ...], centred: bool) -> tuple[Spread, Any]:
-    """The spread (F, m) of each row of ``values`` (m, n) in each lane, and whether it can be trusted (F,)."""
-
-    def sums(fold: slice) -> Any:
-        own, xp = values[:, fold], namespace(values)
-        return fetched((xp.einsum("mn,n->m", own, weights[fold]), xp.einsum("mn,mn,n->m", own, own, weights[fold])))
-
-    def extremes(fold: slice) -> Any:
-        own = values[:, fold] if weights[fold].all() else values[:, fold][:, weights[fold] > 0]
-        return fetched((own.min(1), own.max(1)))
-
-    mean, square = training_means(sums, weights, folds)
-    lows, highs = stacked(list(map(extremes, folds)))
-    kept = np.arange(len(folds)) != np.arange(-1, len(folds))[:, None]
-    low, high = np.array([lows[own].min(0) for own in kept]), np.array([highs[own].max(0) for own in kept])
-    is_constant, variance = (low == high) & (centred | (high == 0)), square - centred * mean**2
-    share = kept @ np.array([weights[fold].sum() for fold in folds])
-    trusted = np.all(is_constant | (share[:, None] * variance > NARROW * square[0]), axis=1) & (share > NARROW)
-    return Spread(np.sqrt(np.where(is_constant | ~(variance > 0), 1, variance)), is_constant), trusted
 
 
 @jax.jit
@@ -154,14 +98,14 @@ def _curvature(likelihood: Likelihood, zero: Array) -> Array:
     return -jax.hessian(likelihood.log_prob)(zero, zero)
 
 
-def _centred_rows(problem: Problem, columns: Array, weights: Any, offset: Any) -> tuple[Rows, Any]:
+def _centred_rows(problem: Problem, columns: Columns, weights: Any, offset: Any) -> tuple[Rows, Any]:
     """The loss with the level of the offset, and for least squares of ``y``, moved into a baseline (R,) or (1, K)."""
     likelihood, centred, xp = problem.likelihood, problem.intercept, namespace(weights, offset)
     if likelihood.least_squares:
         y = xp.atleast_2d(problem.y.T)
-        level = constant(y[:, xp.argmax(weights)] * centred)
+        level = constant(row_of(y.T, xp.argmax(weights)) * centred)
         y = y - level[:, None] - offset
-        y = _tamed(y, weights > 0, xp.where(weights > 0, abs(y), 0).max(1, keepdims=True))
+        y = tamed(y, weights > 0, xp.where(weights > 0, abs(y), 0).max(1, keepdims=True))
         rest = constant(xp.sum(y * weights, axis=1) * centred)
         return Rows(Gaussian(), columns, y - rest[:, None], weights, xp.zeros_like(weights)), level + rest
     offset = xp.broadcast_to(offset, (*likelihood.eta_shape, len(weights)))
@@ -178,14 +122,13 @@ def standardized(problem: Problem, folds: tuple[slice, ...] = (), init: Any = No
     """
     likelihood, centred, total = problem.likelihood, problem.intercept, problem.weights.sum()
     weights = problem.weights / total
-    columns, summary = _standardized_columns(problem.X, weights, centred)
-    centre, spread = fetched(summary)
+    columns, centre, spread = standardized_columns(problem.X, weights, centred)
     unit, xp = constant(spread.sd), namespace(centre)
 
     origin = xp.zeros_like(unit) + (getattr(problem.prior, "mean", 0) if isinstance(problem.prior, ScaledPrior) else 0)
     offset = problem.offset.T
     if is_traced(origin) or origin.any():
-        offset = offset + fetched((origin * unit) @ local(columns)[1:])
+        offset = offset + fetched(xp.pad(origin * unit, (1, 0)) @ local(columns))
     rows, baseline = _centred_rows(problem, columns, weights, offset)
     if likelihood.least_squares:
         total = total * fetched(_curvature(likelihood, 0 * total))
@@ -208,9 +151,9 @@ def standardized(problem: Problem, folds: tuple[slice, ...] = (), init: Any = No
 
     lanes = [lane(weights, spread)]
     if folds:
-        spreads, shareable = _training_spreads(local(columns)[1:], weights, folds, centred)
+        spreads, shareable = training_spreads(local(columns)[1:], weights, folds, centred)
         if likelihood.least_squares:
-            shareable &= _training_spreads(rows.y, weights, folds, centred)[1]
+            shareable &= training_spreads(rows.y, weights, folds, centred)[1]
         coordinates = coordinates._replace(shareable=shareable)
         for fold, sd, is_constant in zip(folds, spreads.sd[1:], spreads.constant[1:], strict=True):
             training = weights.copy()

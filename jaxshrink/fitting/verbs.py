@@ -9,14 +9,16 @@ import numpy as np
 from jaxshrink import progress
 from jaxshrink.errors import InputError
 from jaxshrink.fitting import engine
+from jaxshrink.fitting.columns import location_and_spread
 from jaxshrink.fitting.constraints import constrained
 from jaxshrink.fitting.engine import Estimates
 from jaxshrink.fitting.failures import solve_or_raise
 from jaxshrink.fitting.results import Fit, Path, linear_predictor
-from jaxshrink.fitting.scaling import location_and_spread
 from jaxshrink.inputs import checks, names
 from jaxshrink.inputs.call import MAX_ITER, Call, posed
 from jaxshrink.inputs.problem import Problem
+from jaxshrink.inputs.storage import on_any_mesh
+from jaxshrink.inputs.streaming import condensed
 from jaxshrink.objectives import NON_NEGATIVE, Gaussian, Likelihood, Prior, ScaledPrior
 from jaxshrink.solvers.losses import Rows
 
@@ -24,6 +26,7 @@ GAUSSIAN = Gaussian()
 CHUNK_ENTRIES = 2**24  # the most entries in any one array while many responses are fitted
 
 
+@on_any_mesh
 def fit(
     X: Any,
     y: Any,
@@ -72,7 +75,9 @@ def fit(
     """
     shared: Any = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
     solving: Any = {"tol": tol, "max_iter": max_iter, "max_active": max_active}
-    with posed(X, y, likelihood, prior, **shared, **solving, missing=missing, others=(lam, bound, df, init)) as call:
+    others = lam, bound, df, init
+    with posed(X, y, likelihood, prior, **shared, **solving, missing=missing, others=others, as_stored=True) as call:
+        call, _ = condensed(call)
         given = {name: value for name, value in (("lam", lam), ("bound", bound), ("df", df)) if value is not None}
         if len(given) > 1:
             raise InputError(f"{' and '.join(given)} each set the strength of the prior. Pass only one.")
@@ -81,6 +86,7 @@ def fit(
         return call.backend.deliver(Path.of(constrained(call, *given.popitem()), call)[0])
 
 
+@on_any_mesh
 def path(
     X: Any,
     y: Any,
@@ -108,7 +114,8 @@ def path(
     """
     shared: Any = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
     solving: Any = {"tol": tol, "max_iter": max_iter, "max_active": max_active, "batching": batching}
-    with posed(X, y, likelihood, prior, **shared, **solving, missing=missing, others=lams) as call:
+    with posed(X, y, likelihood, prior, **shared, **solving, missing=missing, others=lams, as_stored=True) as call:
+        call, _ = condensed(call)
         return call.backend.deliver(Path.of(estimate(call, call.lams(lams)), call))
 
 

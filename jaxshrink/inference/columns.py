@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxshrink.arrays import fetched, is_traced, namespace
 from jaxshrink.errors import InputError, NoSolutionError
-from jaxshrink.fitting.scaling import location_and_spread
-from jaxshrink.inputs import checks, tables
+from jaxshrink.fitting.columns import location_and_spread
+from jaxshrink.inputs import checks, storage, tables
 from jaxshrink.inputs.call import Backend
 
 
@@ -29,7 +29,7 @@ def standardize(X: Any, like: Any = None) -> Any:
         if (n := len(basis.X)) < 2:
             raise InputError(f"An sd needs at least 2 rows, but {'X' if like is None else 'like'} has {n}.")
         centre, spread = location_and_spread(fetched(basis.X), np.full(n, 1 / n, backend.dtype), centred=True)
-        scaled = (fetched(table.X) - centre) / (spread.sd * (n / (n - 1)) ** 0.5)
+        scaled = (fetched(storage.gathered(table.X)) - centre) / (spread.sd * (n / (n - 1)) ** 0.5)
         scaled = backend.deliver(namespace(scaled).where(spread.constant, 0, scaled))
     if hasattr(X, "iloc") and X.ndim == 2 and not backend.returns_jax:
         return type(X)(scaled, index=X.index, columns=basis.schema.names or X.columns)
@@ -67,7 +67,7 @@ def orthogonalize(X: Any, *, intercept: bool = True) -> Orthogonalization:
     backend = Backend.of(X)
     with backend.computing():
         table = tables.read(X, backend.dtype)
-        X, (n, p) = fetched(table.X), table.X.shape
+        X, (n, p) = fetched(storage.gathered(table.X)), table.X.shape
         if n < p + intercept or n == 0:
             raise InputError(f"X has {n} rows, too few for {p + intercept} orthogonal columns. Drop some columns.")
         xp = namespace(X)

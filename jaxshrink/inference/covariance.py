@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxshrink.arrays import constant, namespace
-from jaxshrink.fitting.scaling import WILD, location_and_spread
+from jaxshrink.fitting.columns import WILD, location_and_spread
 from jaxshrink.inputs.problem import Problem
 
 

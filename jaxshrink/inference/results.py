@@ -15,7 +15,7 @@ from jaxshrink.inference.covariance import Coordinates
 from jaxshrink.inference.distributions import critical_value
 from jaxshrink.inference.reports import Intervals, Summary, Tests
 from jaxshrink.inference.rows import mean_slopes
-from jaxshrink.inputs import checks, tables
+from jaxshrink.inputs import checks, storage, tables
 from jaxshrink.inputs.call import Backend
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import POSITIVE, Domain
@@ -182,7 +182,9 @@ class Inference(PyTree):
         backend = Backend.of(X, offset, weights, self.params)
         with backend.computing():
             eta = self.fit.predict(X, offset, "link")
-            Q = self.internals.coordinates.columns(tables.read_like(X, self.fit.schema, backend.dtype).X)
+            Q = self.internals.coordinates.columns(
+                storage.gathered(tables.read_like(X, self.fit.schema, backend.dtype).X)
+            )
             variance = ((Q @ self.internals.inner) * Q).sum(1)
             if is_new:
                 weights = checks.numbers("weights", 1 if weights is None else weights, backend.dtype)

@@ -8,10 +8,11 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from jaxshrink.arrays import fetched, is_traced, local
 from jaxshrink.errors import InputError
-from jaxshrink.inputs import checks, models, responses, tables
+from jaxshrink.inputs import checks, models, responses, storage, tables
 from jaxshrink.inputs.problem import SMALL, Problem
 from jaxshrink.inputs.rows import Rows
 from jaxshrink.inputs.schema import Schema
@@ -60,6 +61,7 @@ class Backend(NamedTuple):
             if not self.traced:
                 stack.enter_context(np.errstate(all="ignore"))  # as in JAX, and results are certified anyway
                 stack.enter_context(jax.core.eval_context())  # values stay visible inside a caller's jit
+                stack.enter_context(jax.set_mesh(None))
             if self.device is not None:
                 stack.enter_context(jax.default_device(self.device))
             if not self.returns_jax:
@@ -68,11 +70,15 @@ class Backend(NamedTuple):
 
     def deliver(self, result: Result) -> Result:
         """``result`` with the kind of arrays that came in. Concrete scalars are NumPy scalars."""
-        if self.returns_jax:
-            return jax.tree.map(jnp.asarray, result)
-        return jax.tree.map(
-            lambda leaf: (np.array(leaf) if isinstance(leaf, jax.Array) else np.asarray(leaf))[()], result
-        )
+
+        def delivered(leaf: Any) -> Any:
+            if scipy.sparse.issparse(leaf):  # the data that a result keeps
+                return leaf
+            if self.returns_jax:
+                return jnp.asarray(leaf)
+            return (np.array(leaf) if isinstance(leaf, jax.Array) else np.asarray(leaf))[()]
+
+        return jax.tree.map(delivered, result)
 
 
 def _is_plain_list(value: Any) -> bool:
@@ -127,16 +133,25 @@ def posed(
     batching: str = "auto",
     missing: str = "raise",
     others: Any = (),
+    as_stored: bool = False,
 ) -> Iterator[Call]:
-    """Check the arguments that verbs share, and compute in the way that they, and the verb's ``others``, select."""
+    """Check the arguments that verbs share, and compute in the way that they, and the verb's ``others``, select.
+
+    With ``as_stored``, a visible ``X`` stays sparse or sharded, and a memory-mapped one is left for `streaming`.
+    """
     backend = Backend.of(X, y, likelihood, prior, weights, offset, lower, upper, others)
     dtype = backend.dtype
     drop = checks.one_of("missing", missing, ("raise", "drop")) == "drop"
     with backend.computing():
         if not isinstance(intercept, bool | np.bool_):
             raise InputError(f"intercept must be True or False, not {intercept!r}.")
-        X, y, weights, offset, schema, kept = tables.read_data(X, y, weights, offset, dtype, bool(intercept), drop)
-        n, rows = len(X), kept.labels
+        mapped = as_stored and isinstance(X, np.memmap) and X.ndim == 2 and not (drop or backend.returns_jax)
+        y, weights, offset = (fetched(own) if storage.is_sharded(own) else own for own in (y, weights, offset))
+        data = tables.read_data(X, y, weights, offset, dtype, bool(intercept), drop, mapped)
+        X, y, weights, offset, schema, kept = data
+        if not (storage.is_sharded(X) if backend.traced else as_stored):
+            X = storage.gathered(X)
+        n, rows = X.shape[0], kept.labels
         weights = _weights(weights, n, dtype, rows)
         likelihood = models.read("likelihood", likelihood, Likelihood, schema, dtype)
         y, likelihood, classes = responses.read(y, likelihood, weights, dtype, rows, schema.responses)
@@ -154,7 +169,7 @@ def posed(
         problem = Problem(local(X), *vectors, intercept=schema.has_intercept)  # type: ignore[misc]
         call = Call(problem, _settings(backend, tol, max_iter, max_active, batching), labels, schema, backend)
         object.__setattr__(call, "rows", kept)
-        with serial_blas(not backend.traced and X.size <= SMALL):
+        with serial_blas(not backend.traced and n * X.shape[1] <= SMALL):
             yield call
 
 

@@ -1,7 +1,7 @@
 """A checked problem: numbers and objectives, with no names."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +9,25 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from jaxshrink.inputs.models import declared
+from jaxshrink.inputs.storage import is_scattered
 from jaxshrink.objectives import NON_NEGATIVE, Likelihood, Prior, ScaledPrior
 from jaxshrink.pytrees import PyTree, static
 
 SMALL = 2**19  # entries of X up to which compiling takes far longer than padding wastes
 
 
+class Arranged(NamedTuple):
+    """Some rows of a matrix, with columns of zeros added, before the one copy that standardises them."""
+
+    values: Any
+    rows: np.ndarray
+    shape: tuple[int, int]
+
+
 class Problem(PyTree):
     """Everything that determines a fit, except ``lam``."""
 
-    X: Any  # (n, p)
+    X: Any  # (n, p); for the verbs that ask, it may be held in one of the ways in `storage`
     y: Any  # (n,), or (n, R) for R responses
     weights: Any  # (n,)
     offset: Any  # (n,), or (n, K) with one for each class or response
@@ -43,6 +52,8 @@ class Problem(PyTree):
 
         The new rows have weight 0 and the new columns are 0, so compiled code is reused and no answer changes.
         """
+        if is_scattered(self.X):
+            return self
         n, p = self.X.shape
         order = np.arange(n) if order is None else order
         rows, columns = (round_up(n, 128), round_up(p + 1, 16) - 1) if n * p <= SMALL else (n, p)
@@ -54,7 +65,7 @@ class Problem(PyTree):
         lower, upper = (
             None if limit is None else np.pad(limit, (0, columns - p)) for limit in (self.lower, self.upper)
         )
-        X, y, offset = _gathered(self.X, index, columns), self.y[index], self.offset[index]
+        X, y, offset = Arranged(self.X, index, (rows, columns)), self.y[index], self.offset[index]
         return replace(self, X=X, y=y, weights=weights, offset=offset, prior=prior, lower=lower, upper=upper)
 
     def sanitized(self) -> tuple[Self, jax.Array]:
@@ -99,18 +110,6 @@ def round_up(size: int, least: int) -> int:
     power = max(least, 1 << (size - 1).bit_length())
     step = power if power <= 4 * least else power // 8
     return max(1, -(-size // step)) * step
-
-
-def _gathered(X: Any, index: np.ndarray, columns: int) -> Any:
-    """``X[index]``, with columns of zeros added."""
-    if isinstance(X, jax.Array):
-        return jnp.pad(X[index], ((0, 0), (0, columns - X.shape[1])))
-    if columns > X.shape[1]:
-        X = np.pad(X, ((0, 0), (0, columns - X.shape[1])))
-    # JAX adopts memory that is aligned to 64 bytes, and copies any other.
-    memory = np.empty(len(index) * columns * X.itemsize + 64, np.uint8)
-    aligned = memory[-memory.ctypes.data % 64 :][: len(memory) - 64].view(X.dtype).reshape(len(index), columns)
-    return jax.device_put(np.take(X, index, axis=0, out=aligned, mode="clip"))
 
 
 def _widened(prior: Prior | None, extra: int) -> Prior | None:

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from jaxshrink.arrays import is_traced
+from jaxshrink.arrays import fetched, is_traced
 from jaxshrink.errors import InputError
-from jaxshrink.inputs import checks, frames, indicators
+from jaxshrink.inputs import checks, frames, indicators, storage
 from jaxshrink.inputs.frames import Columns, Frame
 from jaxshrink.inputs.rows import Rows, index_of
 from jaxshrink.inputs.schema import Schema
-
-MOST_DENSIFIED = 2**28  # entries of a sparse X: 2 GB
 
 
 class Table(NamedTuple):
@@ -38,13 +36,23 @@ class Data(NamedTuple):
 def read(X: Any, dtype: Any) -> Table:
     """Training rows. A vector is one column."""
     data = read_data(X, None, None, None, dtype)
-    return Table(data.X, data.schema, data.rows.labels)
+    return Table(storage.gathered(data.X), data.schema, data.rows.labels)
 
 
 def read_data(
-    X: Any, y: Any, weights: Any, offset: Any, dtype: Any, intercept: bool = True, drop: bool = False
+    X: Any,
+    y: Any,
+    weights: Any,
+    offset: Any,
+    dtype: Any,
+    intercept: bool = True,
+    drop: bool = False,
+    mapped: bool = False,
 ) -> Data:
-    """The arguments that have rows, in step with each other; if ``drop``, without the rows that have missing values."""
+    """The arguments that have rows, in step with each other; if ``drop``, without the rows that have missing values.
+
+    If ``mapped``, ``X`` is a memory-mapped matrix, and is left unread.
+    """
     beside = {"weights": weights, "offset": offset}
     if isinstance(X, str):
         X, y, schema, rows = _from_formula(X, y, beside, intercept, drop)
@@ -52,13 +60,15 @@ def read_data(
         frame, responses = Frame.of(X), Frame.of(y)
         beside |= {"y": y}
         X, schema, rows = (
-            _from_array(X, beside, dtype, drop) if frame is None else _from_frame(frame, beside, intercept, drop)
+            _from_array(X if mapped else _matrix(X, dtype, index_of(X)), index_of(X), beside, drop)
+            if frame is None
+            else _from_frame(frame, beside, intercept, drop)
         )
         y = rows.read("y", y)
         schema = replace(schema, has_intercept=intercept, responses=tuple(responses.labels) if responses else None)
     frames.require_distinct(schema.names or ())
-    X = _checked(X, schema, dtype, rows.labels)
-    schema = replace(schema, dropped_rows=rows.count - len(X))
+    X = X if mapped else _checked(X, schema, dtype, rows.labels)
+    schema = replace(schema, dropped_rows=rows.count - X.shape[0])
     return Data(X, y, rows.read("weights", weights), rows.read("offset", offset), schema, rows)
 
 
@@ -87,9 +97,9 @@ def read_like(X: Any, schema: Schema, dtype: Any) -> Table:
     return Table(_checked(X, schema, dtype, rows), schema, rows)
 
 
-def _from_array(X: Any, beside: dict[str, Any], dtype: Any, drop: bool) -> tuple[Any, Schema, Rows]:
-    index, X = index_of(X), _matrix(X, dtype, index_of(X))
-    rows = _rows(Rows(len(X), index), X, beside, drop)
+def _from_array(X: Any, index: Any, beside: dict[str, Any], drop: bool) -> tuple[Any, Schema, Rows]:
+    missing_alike = fetched(abs(X).sum(1)) if drop and storage.is_scattered(X) else X
+    rows = _rows(Rows(X.shape[0], index), missing_alike, beside, drop)
     return X if rows.kept is None else X[rows.kept], Schema(X.shape[1]), rows
 
 
@@ -127,11 +137,14 @@ def _from_formula(
 
 def _matrix(X: Any, dtype: Any, rows: checks.Labels) -> Any:
     if scipy.sparse.issparse(X):
-        if np.prod(X.shape) > MOST_DENSIFIED:
-            raise InputError(
-                f"X is sparse with shape {X.shape}, but is made dense, which allows {MOST_DENSIFIED} entries."
-            )
+        if X.ndim == 2 and np.prod(X.shape, dtype=float) > storage.BLOCK:
+            X = scipy.sparse.csr_array(X, copy=True)
+            X.data = checks.numbers("X", X.data, dtype)
+            X.sum_duplicates()
+            return X
         X = X.toarray()
+    if storage.is_sharded(X):
+        X = storage.auto_sharded(X)
     X = checks.numbers("X", X, dtype, rows)
     X = X[:, None] if X.ndim == 1 else X
     if X.ndim != 2:
@@ -140,7 +153,14 @@ def _matrix(X: Any, dtype: Any, rows: checks.Labels) -> Any:
 
 
 def _checked(X: Any, schema: Schema, dtype: Any, rows: checks.Labels) -> Any:
-    return checks.require("X", checks.numbers("X", X, dtype), rows=rows, columns=schema.names)
+    if not storage.is_scattered(X):
+        return checks.require("X", checks.numbers("X", X, dtype), rows=rows, columns=schema.names)
+    X = X.astype(dtype, copy=False)
+    if len(bad := np.flatnonzero(np.isnan(fetched(X @ np.zeros(X.shape[1], dtype))))):  # 0 * inf is NaN
+        label = bad[0].item() if rows is None else rows[bad[0]]
+        row = X[bad[:1]]
+        _checked(row.toarray() if scipy.sparse.issparse(row) else fetched(row), schema, dtype, [label])
+    return X
 
 
 def _rows(rows: Rows, X: Any, beside: dict[str, Any], drop: bool) -> Rows:

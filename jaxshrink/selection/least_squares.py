@@ -10,8 +10,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from jaxshrink.errors import ConvergenceError
+from jaxshrink.fitting.columns import location_and_spread
 from jaxshrink.fitting.engine import Estimates
-from jaxshrink.fitting.scaling import location_and_spread
 from jaxshrink.inputs.problem import Problem
 
 EPS = np.finfo(float).eps

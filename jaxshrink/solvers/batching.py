@@ -1,7 +1,7 @@
 """The one place that decides how many similar fits are run: side by side, in turn, or on several cores."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -9,6 +9,7 @@ from threading import Lock
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 from threadpoolctl import ThreadpoolController
 
@@ -44,18 +45,27 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
         return fetched(_together(function, side_by_side, lanes, shared))
     if is_traced(lanes, shared):
         return stacked([_alone(function, first(lanes), shared)])
-    x64, device, precision = jax.enable_x64.value, jax.default_device.value, jax.default_matmul_precision.value
     lanes = fetched(lanes)
 
     def run(index: int) -> Any:
-        # Threads do not inherit these settings.
+        return fetched(_alone(function, jax.tree.map(lambda part: part[index], lanes), shared))
+
+    return stacked(list(progress.shown(on_threads(run, range(count)), "fits", count)))
+
+
+def on_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """``map(function, items)`` on all cores, under the caller's settings of JAX and NumPy."""
+    x64, device, precision = jax.enable_x64.value, jax.default_device.value, jax.default_matmul_precision.value
+    errors: Any = np.geterr()
+
+    def run(item: Any) -> Any:
         with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
-            return fetched(_alone(function, jax.tree.map(lambda part: part[index], lanes), shared))
+            return np.errstate(**errors)(function)(item)
 
     pool = ThreadPoolExecutor(os.cpu_count())
     try:
-        with serial_blas(count > 1):
-            return stacked(list(progress.shown(pool.map(run, range(count)), "fits", count)))
+        with serial_blas(len(items) > 1):
+            yield from pool.map(run, items)
     finally:  # Compiled code cannot be interrupted, so Ctrl-C does not wait for it.
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -8,31 +8,40 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict
-from jaxshrink.solvers.losses import Loss, Moments, Rows, gram
+from jaxshrink.solvers.designs import gram
+from jaxshrink.solvers.losses import Loss, Moments, Rows
 from jaxshrink.solvers.penalty import Penalty
 
 REFINEMENTS = 2
+PASSES = 4  # of Cholesky QR; each but the last divides the condition number by about eps ** -0.5
 
 
 def inverse_root(loss: Loss, pinned: Array, extra: Array | None = None) -> Array:
     """Upper triangular ``B`` (m, m) such that ``B B' = inv(X'WX + extra' extra)``, and the identity where ``pinned``.
 
-    A Gram matrix squares the condition number, so where that matters and the rows are at hand they go through QR.
+    A Gram matrix squares the condition number. Where that matters and the rows are at hand, they are orthogonalised
+    again and again (shifted Cholesky QR), which is as accurate as Householder's QR and needs only their products.
     """
     identity = jnp.eye(len(pinned), dtype=loss.responses[0].dtype)
     extra = identity * pinned if extra is None else jnp.concatenate([extra * ~pinned, identity * pinned])
     products = loss.gram if isinstance(loss, Moments) else gram(loss.columns, loss.weights)
     matrix = jnp.where(pinned | pinned[:, None], 0, products) + extra.T @ extra
-    inverse = solve_triangular(jnp.linalg.cholesky(matrix).T, identity)
+    eps = jnp.finfo(matrix.dtype).eps
+
+    def whitening(matrix: Array, shift: Array | float = 0.0) -> Array:
+        return solve_triangular(jnp.linalg.cholesky(matrix * (1 + shift * identity)).T, identity)
+
+    inverse = whitening(matrix)
     if isinstance(loss, Moments):
         return inverse
 
-    def from_rows() -> Array:
-        stacked = jnp.concatenate([loss.columns.T * jnp.sqrt(loss.weights)[:, None] * ~pinned, extra])
-        return solve_triangular(jnp.linalg.qr(stacked, mode="r"), identity)
+    def improve(count: Array, basis: Array) -> Array:
+        rotated, rest = (basis.T * ~pinned) @ loss.columns, extra @ basis
+        shift = jnp.where(count < PASSES - 1, 16 * len(pinned) * eps, 0)
+        return basis @ whitening(gram(rotated, loss.weights) + rest.T @ rest, shift)
 
     condition = jnp.sum(inverse**2 * jnp.diagonal(matrix)[:, None])
-    return lax.cond(condition < jnp.finfo(matrix.dtype).eps ** -0.4, lambda: inverse, from_rows)
+    return lax.cond(condition < eps**-0.4, lambda: inverse, lambda: lax.fori_loop(0, PASSES, improve, identity))
 
 
 def independent(inflation: Array, resolution: Array, among: Array) -> Array:

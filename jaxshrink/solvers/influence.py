@@ -13,6 +13,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxshrink.arrays import fetched, is_traced, stacked
 from jaxshrink.solvers import bases, direct
 from jaxshrink.solvers.batching import in_turn
+from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.implicit import active_columns
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
@@ -75,6 +76,9 @@ def _at_each_fit(
     if has_sparse_solution(penalty) and not is_traced(thetas):
         used = (thetas != 0).reshape(*thetas.shape[:2], -1, thetas.shape[-1]).any(2) | penalty.unpenalized(1.0)
         size = min(size, max(64, 1 << int(used.sum(-1).max()).bit_length()))
+        if isinstance(rows.columns, SparseColumns):  # compiled code cannot pick these, so all fits get the same ones
+            chosen = np.flatnonzero(used.any((0, 1)) | (np.arange(used.shape[-1]) == 0))
+            rows, penalty, thetas, size = rows.take(chosen), penalty.take(chosen), thetas[..., chosen], len(chosen)
     if (n_apart + len(rows.weights) if n_apart else size) * max(rows.likelihood.eta_shape, default=1) > DENSE:
         return None
 
@@ -101,7 +105,7 @@ def _along_path(
     def at_fit(fit: tuple[Array, Array, Array]) -> Any:
         theta, eta, lam = fit
         chosen = active_columns(penalty, theta, size) if size < m else slice(None)
-        own, active = rows.take(chosen), penalty.take(chosen) if size < m else penalty
+        own, active = (rows.take(chosen), penalty.take(chosen)) if size < m else (rows, penalty)
         theta = theta[..., chosen]
         information = own.hessian_at(eta) if gram is None else gram[chosen][:, chosen]
         precision = active.smooth_hessian(theta, lam)

@@ -6,14 +6,15 @@ unit Gaussian with no offset, and may hold R responses at once.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxshrink.arrays import is_traced
+from jaxshrink.arrays import local
 from jaxshrink.objectives import Likelihood
+from jaxshrink.solvers.designs import Columns, gram, squares
 
 
 class Point(NamedTuple):
@@ -29,7 +30,7 @@ class Rows(NamedTuple):
     """The mean of ``-likelihood.log_prob`` over the rows."""
 
     likelihood: Likelihood
-    columns: Array  # (m, n): transposed, as products and gathers of columns are faster so
+    columns: Columns  # (m, n): transposed, as products and gathers of columns are faster so
     y: Array  # (n,)
     weights: Array  # (n,)
     offset: Array  # (n,) or (K, n)
@@ -38,7 +39,11 @@ class Rows(NamedTuple):
         """The linear predictors, (n,) or (K, n)."""
         return theta @ self.columns + self.offset
 
-    def take(self, index: Array | slice) -> Self:
+    def pulled(self, by_row: Array) -> Array:
+        """Each column's product (m,) or (K, m) with ``by_row`` (n,) or (K, n)."""
+        return (local(self.columns) @ by_row.T).T
+
+    def take(self, index: Any) -> Self:
         """The same loss on some of the columns."""
         return self._replace(columns=self.columns[index])
 
@@ -70,10 +75,10 @@ class Rows(NamedTuple):
         # Fused into their sums, these would each be evaluated anew and without vector instructions.
         by_row = self.losses(eta), self.slopes(eta), _own(self.curvatures(eta))
         losses, slopes, curvatures = lax.optimization_barrier(by_row)
-        return Point(losses.sum(), (self.columns @ slopes.T).T, jnp.abs(slopes).sum(), curvatures.sum())
+        return Point(losses.sum(), self.pulled(slopes), jnp.abs(slopes).sum(), curvatures.sum())
 
     def gradient(self, theta: Array) -> Array:
-        return (self.columns @ self.slopes(self.eta(theta)).T).T
+        return self.pulled(self.slopes(self.eta(theta)))
 
     def at(self, theta: Array) -> Point:
         return self.at_eta(self.eta(theta))
@@ -81,7 +86,7 @@ class Rows(NamedTuple):
     def near(self, known: Point, origin: Array, theta: Array) -> Point:
         """`at` for less work: the gradient is exact, and the rest estimated from the ``known`` point at ``origin``."""
         slopes = lax.optimization_barrier(self.slopes(self.eta(theta)))
-        gradient = (self.columns @ slopes.T).T
+        gradient = self.pulled(slopes)
         value = known.value + jnp.sum((known.gradient + gradient) * (theta - origin)) / 2
         return Point(value, gradient, jnp.abs(slopes).sum(), known.curvature)
 
@@ -99,17 +104,12 @@ class Rows(NamedTuple):
 
     def diagonal(self, theta: Array) -> Array:
         """The size of the Hessian's diagonal, shaped as ``theta``."""
-        return jnp.einsum("...n,mn,mn->...m", _own(self.curvatures(self.eta(theta))), self.columns, self.columns)
+        return squares(self.columns, _own(self.curvatures(self.eta(theta))))
 
     def moments(self) -> "Moments":
         """All that a least-squares loss depends on."""
         pull = self.weights * self.y
-        if is_traced(self):
-            products = gram(self.columns, self.weights)
-        else:  # NumPy halves the work when it multiplies a matrix by its own transpose
-            rooted = self.columns * self.weights**0.5
-            products = rooted @ rooted.T
-        return Moments(products, pull @ self.columns.T, abs(pull).sum(-1))
+        return Moments(gram(self.columns, self.weights), self.pulled(pull), abs(pull).sum(-1))
 
     def condensed(self) -> "Rows | Moments":
         """The form of this loss that is cheapest to evaluate many times."""
@@ -144,7 +144,7 @@ class Moments(NamedTuple):
     def diagonal(self, theta: Array) -> Array:
         return jnp.diagonal(self.gram)
 
-    def take(self, index: Array | slice) -> Self:
+    def take(self, index: Any) -> Self:
         return self._replace(gram=self.gram[index][:, index], linear=self.linear[..., index])
 
     def condensed(self) -> Self:
@@ -159,11 +159,6 @@ class Moments(NamedTuple):
 
 
 Loss = Rows | Moments
-
-
-def gram(columns: Array, weights: Array) -> Array:
-    """The weighted products (m, m) of ``columns`` (m, n)."""
-    return (columns * weights) @ columns.T
 
 
 def _own(curvatures: Array) -> Array:

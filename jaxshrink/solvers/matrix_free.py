@@ -12,11 +12,14 @@ from jaxshrink.solvers.penalty import Penalty
 
 Operator = Callable[[Array], Array]
 
-FORCING = 1e-3  # the share of the gradient that a Newton step may leave
-PASSES = 10  # times that one step is solved again, with those parameters fixed that crossed a kink or a limit
+FORCING = 1e-3  # the share of the violation that a Newton step may leave
+LOOSE = 0.03  # the same where the prior holds every column, so that no flat direction has to be resolved
+PASSES = 30  # sets of free parameters that one step may try
 
 
-def conjugate_gradients(product: Operator, target: Array, precondition: Operator, tol: float) -> tuple[Array, Array]:
+def conjugate_gradients(
+    product: Operator, target: Array, precondition: Operator, tol: Array | float
+) -> tuple[Array, Array]:
     """Solve ``product(x) = target`` to the relative ``tol``. Returns ``x``, and whether it got there.
 
     It stops at a direction of negative curvature, so ``x`` always descends.
@@ -46,11 +49,22 @@ def conjugate_gradients(product: Operator, target: Array, precondition: Operator
     return x * size, error <= tol**2 * initial
 
 
+class _Pass(NamedTuple):
+    trial: Array
+    slope: Array  # the gradient there of the model's smooth part
+    steepest: Array
+    free: Array
+    urge: Array  # the worst violation among the free parameters, over the slack
+    best: Array  # the trial at which the model has been least
+    least: Array
+    passes: Array
+
+
 class MatrixFree(NamedTuple):
     """The objective's Hessian at the current ``theta``. The methods are those of `Factored`."""
 
     diagonal: Array  # roughly, to precondition and to damp
-    damping: Array
+    caution: Array
     last_step: Array
 
     @classmethod
@@ -60,54 +74,81 @@ class MatrixFree(NamedTuple):
     @classmethod
     def at(cls, loss: Loss, penalty: Penalty, theta: Array, lam: Array, caution: Array) -> Self:
         diagonal = loss.diagonal(theta) + lam * penalty.diagonal()
-        diagonal = jnp.where(diagonal > 0, diagonal, 1)
-        return cls(diagonal, jnp.maximum(caution, 1) * jnp.finfo(theta.dtype).eps ** 0.75, jnp.zeros_like(theta))
+        return cls(jnp.where(diagonal > 0, diagonal, 1), caution, jnp.zeros_like(theta))
+
+    @property
+    def damping(self) -> Array:
+        return jnp.maximum(self.caution, 1) * jnp.finfo(self.diagonal.dtype).eps ** 0.75
 
     def _operator(self, loss: Loss, penalty: Penalty, theta: Array, lam: Array) -> Operator:
-        def gradient(theta: Array) -> Array:
-            return loss.gradient(theta) + penalty.gradient(theta, lam)
-
-        hessian = jax.linearize(gradient, theta)[1]
+        """The damped Hessian of the objective's smooth part."""
+        hessian = jax.linearize(lambda theta: loss.gradient(theta) + jax.grad(penalty.smooth)(theta, lam), theta)[1]
         return lambda v: hessian(v) + self.damping * self.diagonal * v
 
     def minimize(
         self, loss: Loss | None, penalty: Penalty, theta: Array, gradient: Array, lam: Array, slack: Array
     ) -> tuple[Self, Array]:
+        """Each pass solves for the free parameters, and stops those that cross a kink or a limit."""
         assert loss is not None
         hessian, slopes = self._operator(loss, penalty, theta, lam), penalty.slopes(lam)
-        steepest, moving = penalty.steepest(theta, gradient, lam), penalty.moving(theta, lam)
-        # Only the strongest violators enter, as correlated ones would all be thrown out again.
-        urge = jnp.where(moving, 0, penalty.norms(steepest / slack))
-        entering = ~moving & ~penalty.pinned & (urge > jnp.maximum(1, urge.max() / 4))
+        is_easy = (self.caution <= 1) & ~penalty.unpenalized(lam)[1:].any() & penalty.has_corners
 
-        # A group leaves its kink along one ray, on which its norm is linear.
-        metric = jnp.where(slopes > 0, slopes / lam, 1)
-        grouped = (slopes > 0) & (penalty.groups is not None)
-        on_ray = entering & grouped
-        heading = jnp.where(penalty.norms(theta) > 0, theta, -steepest / metric**2)
-        ray = heading / jnp.where(on_ray, penalty.norms(heading), 1)
-        bend = jnp.where(moving & grouped, slopes * metric / penalty.norms(metric * theta), 0)
+        def standing(trial: Array, slope: Array, best: Array, least: Array, count: Array) -> _Pass:
+            change = jnp.sum((gradient + slope) * (trial - theta)) / 2 + penalty.rough_change(theta, trial, lam)
+            is_best, steepest = change <= least, penalty.steepest(trial, slope, lam)
+            # Nothing enters until the model is back down, and then only the strongest violators, as correlated ones
+            # would all be thrown out again.
+            moving, urge = penalty.moving(trial, lam), penalty.norms(steepest / slack)
+            entering = is_best & ~penalty.pinned & (urge > jnp.maximum(1, jnp.where(moving, 0, urge).max() / 4))
+            free = moving | entering
+            best, least = jnp.where(is_best, trial, best), jnp.where(is_best, change, least)
+            return _Pass(trial, slope, steepest, free, jnp.where(free, urge, 0).max(), best, least, count)
 
-        def solve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            trial, free, _, count = state
+        def advance(state: _Pass) -> _Pass:
+            # While the free set is still changing, an accurate solve would be wasted.
+            rough = jnp.where(is_easy, 0.1 ** (1 + state.passes // 2), 0)
+            forcing = jnp.maximum(jnp.minimum(goal / state.urge / 2, 0.1), rough)
+            forcing = jnp.where(is_easy, forcing, FORCING)
+            trial = self._solved(hessian, penalty, state, lam, slopes, forcing)
+            return standing(trial, gradient + hessian(trial - theta), state.best, state.least, state.passes + 1)
 
-            def project(v: Array) -> Array:
-                return jnp.where(free, jnp.where(on_ray, ray * penalty.group_sums(ray * v), v), 0)
+        def unfinished(state: _Pass) -> Array:
+            return (state.passes == 0) | ((state.urge > goal) & (state.passes < (PASSES if penalty.has_corners else 1)))
 
-            fixed_step = jnp.where(free, 0, trial - theta)
-            target = -project(steepest + hessian(fixed_step))
-            step, _ = conjugate_gradients(
-                lambda v: project(hessian(v)), target, lambda v: project(v / (self.diagonal + bend)), FORCING
-            )
-            wanted = jnp.where(free, theta + step, trial)
-            crossed = (slopes > 0) & (penalty.group_sums(metric**2 * heading * wanted) < 0)
-            trial = jnp.clip(jnp.where(crossed, 0, wanted), penalty.lower, penalty.upper)
-            stopped = free & (jnp.abs(trial - wanted) > 0)
-            return trial, free & ~stopped, stopped.any(), count + 1
-
-        start: tuple[Array, ...] = theta, moving | entering, jnp.array(True), jnp.int32(0)
-        trial = lax.while_loop(lambda state: state[2] & (state[3] < PASSES), solve, start)[0]
+        start = standing(theta, gradient, theta, jnp.zeros_like(lam), jnp.int32(0))
+        goal = jnp.maximum(start.urge * jnp.where(is_easy, LOOSE, 10 * FORCING), 4)
+        end = lax.while_loop(unfinished, advance, start)
+        trial = jnp.where(end.least < 0, end.best, end.trial)
         return self._replace(last_step=trial - theta), trial
+
+    def _solved(
+        self, hessian: Operator, penalty: Penalty, state: _Pass, lam: Array, slopes: Array, forcing: Array
+    ) -> Array:
+        """The model's minimiser over the free parameters, held back at kinks and limits."""
+        origin, metric = state.trial, jnp.where(slopes > 0, slopes / lam, 1)
+        heading = jnp.where(penalty.norms(origin) > 0, origin, -state.steepest / metric**2)
+        diagonal, curvature = self.diagonal, hessian
+
+        def project(v: Array) -> Array:
+            if penalty.groups is not None:
+                v = jnp.where(on_ray, ray * penalty.group_sums(ray * v), v)
+            return jnp.where(state.free, v, 0)
+
+        if penalty.groups is not None:
+            # A group leaves its kink along one ray, on which its norm is linear. Elsewhere the norm is curved.
+            sizes = penalty.norms(metric * origin)
+            on_ray = state.free & (slopes > 0) & (sizes == 0)
+            ray = heading / jnp.where(on_ray, penalty.norms(heading), 1)
+            bend = jax.linearize(lambda at: jax.grad(penalty.rough)(at, lam), origin)[1]
+            diagonal, curvature = (
+                diagonal + jnp.where(sizes > 0, slopes * metric / sizes, 0),
+                lambda v: hessian(v) + bend(v),
+            )
+
+        target = -project(state.steepest)
+        step, _ = conjugate_gradients(lambda v: project(curvature(v)), target, lambda v: project(v / diagonal), forcing)
+        crossed = (slopes > 0) & (penalty.group_sums(metric**2 * heading * (origin + step)) < 0)
+        return jnp.clip(jnp.where(crossed, 0, origin + step), penalty.lower, penalty.upper)
 
     def next_step(self, gradient: Array) -> Array:
         """The last step stands in for the next, which would cost as much to find as to take."""
@@ -115,8 +156,12 @@ class MatrixFree(NamedTuple):
 
     def undetermined(self, loss: Loss, penalty: Penalty, theta: Array, lam: Array, among: Array) -> Array:
         """Probes the inverse Hessian, which is as large as the damping allows along a flat direction."""
-        hessian, root = self._operator(loss, penalty, theta, lam), jnp.sqrt(self.diagonal)
-        free = among.any() & (among | (jnp.arange(len(among)) == 0)) & penalty.moving(theta, lam)
-        probe = free * jax.random.normal(jax.random.key(0), theta.shape, theta.dtype)
-        response, _ = conjugate_gradients(lambda v: free * hessian(v / root) / root, probe, lambda v: v, FORCING)
-        return jnp.abs(response).max() * self.damping > 0.003
+
+        def probed() -> Array:
+            hessian, root = self._operator(loss, penalty, theta, lam), jnp.sqrt(self.diagonal)
+            free = among.any() & (among | (jnp.arange(len(among)) == 0)) & penalty.moving(theta, lam)
+            probe = free * jax.random.normal(jax.random.key(0), theta.shape, theta.dtype)
+            response, _ = conjugate_gradients(lambda v: free * hessian(v / root) / root, probe, lambda v: v, FORCING)
+            return jnp.abs(response).max() * self.damping > 0.003
+
+        return lax.cond(among.any(), probed, lambda: jnp.array(False))

@@ -137,8 +137,21 @@ def walk(
         carried = carried._replace(caution=jnp.where(ok, jnp.maximum(end.caution, 1), 1))
         return carried, Solution(end.theta, verdict(end.converged, end.exists), end.kkt)
 
+    def solve_ahead(states: tuple[_State, Array], lam: Array) -> tuple[tuple[_State, Array], Solution]:
+        """`solve`, from where the last two fits point if that is lower. It pays where steps are inexact."""
+        last, earlier = states
+        ahead = jnp.clip(2 * last.theta - earlier, penalty.lower, penalty.upper)
+        ahead = jnp.where((penalty.slopes(lam) > 0) & (ahead * last.theta <= 0), 0, ahead)
+        starts = last._replace(theta=ahead, point=loss.at(ahead)), last
+        there, here = (with_prior(own.point, penalty, own.theta, lam).value for own in starts)
+        state, solution = solve(_select(there < here, *starts), lam)
+        return (state, last.theta), solution
+
     origin = loss.at(start)
-    return lax.scan(solve, _State.at(start, origin, method.blank(start)), lams)[1]
+    state = _State.at(start, origin, method.blank(start))
+    if method is MatrixFree and len(lams) > 1:
+        return lax.scan(solve_ahead, (state, start), lams)[1]
+    return lax.scan(solve, state, lams)[1]
 
 
 def _next_caution(caution: Array, accepted: Array, fresh: Array | bool, slow: Array, share: Array) -> Array:

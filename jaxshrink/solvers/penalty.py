@@ -121,7 +121,7 @@ class Penalty(PyTree):
         steepest = jnp.where(self.moving(theta, lam), gradient + jax.grad(self.rough)(theta, lam), excess * gradient)
         return jnp.where(self.pinned, 0, steepest)
 
-    def take(self, index: Array | slice) -> Self:
+    def take(self, index: Any) -> Self:
         """A diagonal, ungrouped penalty on some of the parameters."""
         return jax.tree.map(lambda part: part[index], self)
 

@@ -17,6 +17,7 @@ from jaxshrink.errors import Status
 from jaxshrink.solvers import bases, direct, lasso, working_sets
 from jaxshrink.solvers.batching import each, in_turn
 from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict
+from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.factored import Factored
 from jaxshrink.solvers.losses import Loss, Moments, Rows
 from jaxshrink.solvers.matrix_free import MatrixFree
@@ -25,6 +26,7 @@ from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.task import Lane, Task
 
 DENSE = 4096  # the most parameters whose Hessian is formed when there is another way
+DENSE_FOR_SPARSE = 64  # the same for sparse columns, whose products cost far less than their Hessian
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 TEAM_SIZE = 33  # a CPU multiplies a tall matrix by this many vectors almost as fast as by a few
 TEAM_LEG = 9  # lams in one compiled call, between which the user can interrupt
@@ -42,6 +44,7 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     | least squares, lasso, values visible       | `lasso`                                                 |
     | GLM, no prior                              | Newton's method, on `orthonormal` columns               |
     | GLM, many rows, several fits               | Newton's method, as a team that shares one Hessian      |
+    | sparse columns, unless moments will do     | Newton's method, `MatrixFree`                           |
     | group norms, or over `DENSE` parameters    | Newton's method, `MatrixFree`                           |
     | anything else                              | Newton's method, `Factored`; on moments if least squares |
     """
@@ -54,21 +57,23 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     # Least squares keeps one tableau for a whole path, which pays for more idle columns.
     is_wide = m > max(n * (1 + rows.likelihood.least_squares), working_sets.SIZES[1]) or m * classes > DENSE // 4
 
+    is_sparse = isinstance(rows.columns, SparseColumns)
+
     if has_sparse_solution(penalty) and not settings.cautious:
         if not visible and (size := most_active(rows, penalty, settings)) < m:
             return _on_fixed_sets(task, lams, settings, size)
         if visible and is_wide:
-            return _on_growing_sets(task, lams, settings, min(m, DENSE // classes))
+            return _on_growing_sets(task, lams, settings, m if is_sparse else min(m, DENSE // classes))
     if is_wide_ridge(rows, penalty) and not settings.cautious:
         settings = replace(settings, max_active=columns_apart(rows, lanes.penalty))
         return each(_in_row_space, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
     if rows.likelihood.least_squares:
-        if m <= DENSE and (task.folds or not penalty.is_quadratic):
+        if m <= DENSE and (task.folds or not penalty.is_quadratic or (is_sparse and not settings.cautious)):
             lanes, solver = lanes._replace(data=task.moments()), _on_moments
             if visible and _is_plain_lasso(lanes.penalty, lams) and not settings.cautious:
                 solver = _by_pivoting
             return each(solver, lanes, task.resolution, lams, settings, side_by_side=settings.side_by_side)
-    elif visible and is_tall and len(lams) > 1 and _method(penalty, m * classes) is Factored and not settings.cautious:
+    elif visible and is_tall and len(lams) > 1 and _method(rows, penalty) is Factored and not settings.cautious:
         return _as_team(rows, lanes, lams, settings)
     return each(_on_rows, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
 
@@ -79,7 +84,8 @@ def has_sparse_solution(penalty: Penalty) -> bool:
 
 def is_wide_ridge(rows: Rows, penalty: Penalty) -> bool:
     m, n = rows.columns.shape
-    return penalty.is_quadratic and penalty.is_diagonal and not _is_flat(penalty) and m > 2 * n + 1
+    is_ridge = penalty.is_quadratic and penalty.is_diagonal and not _is_flat(penalty)
+    return is_ridge and m > 2 * n + 1 and not isinstance(rows.columns, SparseColumns)
 
 
 def most_active(rows: Rows, penalty: Penalty, settings: Settings) -> int:
@@ -105,7 +111,10 @@ def _is_flat(penalty: Penalty) -> bool:
     return penalty.is_quadratic and penalty.precision is None
 
 
-def _method(penalty: Penalty, size: int) -> type[Model]:
+def _method(loss: Loss, penalty: Penalty) -> type[Model]:
+    size = len(penalty.lower) * (1 if isinstance(loss, Moments) else int(np.prod(loss.likelihood.eta_shape)))
+    if isinstance(loss, Rows) and isinstance(loss.columns, SparseColumns):
+        return MatrixFree if penalty.groups is not None or size > DENSE_FOR_SPARSE else Factored
     return MatrixFree if penalty.groups is not None or (size > DENSE and not _is_flat(penalty)) else Factored
 
 
@@ -133,6 +142,8 @@ def _on_moments(lane: Lane, resolution: Array, lams: Array, settings: Settings) 
 def _on_rows(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: Settings) -> Solution:
     """The fits (R, L, ...) of one lane."""
     rows, penalty = rows._replace(weights=lane.data), lane.penalty
+    if isinstance(rows.columns, SparseColumns):  # a change of basis would fill them in
+        return _by_newton(rows, lane, lams, settings)
     if rows.likelihood.least_squares and penalty.is_quadratic and (len(resolution) <= DENSE or _is_flat(penalty)):
         return direct.solve(rows, penalty, lams, resolution, settings)
     if not _is_flat(penalty):
@@ -145,7 +156,7 @@ def _on_rows(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: S
 
 
 def _by_newton(loss: Loss, lane: Lane, lams: Array, settings: Settings) -> Solution:
-    walker = partial(walk, method=_method(lane.penalty, lane.start[0].size))
+    walker = partial(walk, method=_method(loss, lane.penalty))
     return _for_each_response(walker, loss, lane, lams, settings)
 
 

@@ -1,6 +1,5 @@
 """What the solvers are given: standardised rows, and the fits to make on them."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -38,23 +37,18 @@ class Task(NamedTuple):
     def moments(self) -> Moments:
         """Every lane's moments, from one pass over the rows."""
         rows, columns = self.rows, local(self.rows.columns)
+        if not self.folds:
+            return stacked([rows.moments()])
 
         def own(fold: slice) -> Moments:
             return rows._replace(columns=columns[:, fold], y=rows.y[:, fold], weights=rows.weights[fold]).moments()
 
-        return training_means(own, rows.weights, self.folds) if self.folds else stacked([own(slice(None))])
+        shares = _complements(*(rows.weights[fold].sum() for fold in self.folds))
+        sums = jax.tree.map(_complements, *map(own, self.folds))
+        return jax.tree.map(lambda field: field / shares.reshape(-1, *[1] * (field.ndim - 1)), sums)
 
 
-def training_means(function: Callable[[slice], Any], weights: Any, folds: tuple[slice, ...]) -> Any:
-    """The weighted sums ``function(rows)`` over all rows and then over each training set, per unit of weight."""
-
-    def complements(*own: Any) -> list[Any]:
-        total = sum(own)
-        return [total, *(total - part for part in own)]
-
-    shares = complements(*(weights[fold].sum() for fold in folds))
-
-    def means(*own: Any) -> Any:
-        return namespace(own).stack([part / share for part, share in zip(complements(*own), shares, strict=True)])
-
-    return jax.tree.map(means, *map(function, folds))
+def _complements(*own: Any) -> Any:
+    """Given the folds' ``own`` sums, the sum over all rows and then over each training set."""
+    total = sum(own)
+    return namespace(own).stack([total, *(total - part for part in own)])

@@ -14,13 +14,16 @@ from jaxshrink.arrays import fetched
 from jaxshrink.errors import Status
 from jaxshrink.solvers.batching import each
 from jaxshrink.solvers.certificate import Settings, Solution, violations, with_prior
+from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.losses import Rows
+from jaxshrink.solvers.matrix_free import MatrixFree
 from jaxshrink.solvers.newton import walk
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.task import Lane
 
 SPAN = 5  # lams solved on one working set
 SIZES = 192, 384, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
+SPARSE_SIZES = 2**11, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
 ATTEMPTS = 50  # at one span of lams, on a set of fixed size
 
 
@@ -48,17 +51,26 @@ def _begin(rows: Rows, lanes: Lane, lam: Array) -> _Position:
     return jax.vmap(begin)(lanes)
 
 
+def _likeliest(priority: Array, size: int) -> Array:
+    return lax.top_k(priority.astype(jnp.float32), size)[1]  # ties go to the lower index, so the intercept is first
+
+
 def _solve_on_set(
     own: tuple[Lane, _Position], rows: Rows, lams: Array, settings: Settings
 ) -> tuple[Solution, Array, Array]:
     """One lane's fits at ``lams`` on its working set, their linear predictors, and which columns the set holds."""
     (lane, (theta, priority)), size = own, settings.max_active
     assert size is not None
-    chosen = lax.top_k(priority.astype(jnp.float32), size)[1]  # ties go to the lower index, so the intercept is first
-    subset = rows.take(chosen)._replace(weights=lane.data)
-    solution = walk(subset.condensed(), lane.penalty.take(chosen), lams, theta[..., chosen], settings)
+    chosen, subset = _likeliest(priority, size), rows._replace(weights=lane.data)
+    penalty, idle = lane.penalty.take(chosen), priority[chosen] < 0
+    if isinstance(rows.columns, SparseColumns):  # these have been picked already
+        penalty = replace(penalty, lower=jnp.where(idle, 0, penalty.lower), upper=jnp.where(idle, 0, penalty.upper))
+        solution = walk(subset, penalty, lams, theta[..., chosen], settings, MatrixFree)
+    else:
+        subset = subset.take(chosen)
+        solution = walk(subset.condensed(), penalty, lams, theta[..., chosen], settings)
     spread = jnp.zeros((len(lams), *theta.shape), theta.dtype).at[..., chosen].set(solution.theta, unique_indices=True)
-    inside = jnp.zeros(len(priority), bool).at[chosen].set(True, unique_indices=True)
+    inside = jnp.zeros(len(priority), bool).at[chosen].set(~idle, unique_indices=True)
     return solution._replace(theta=spread), subset.eta(solution.theta), inside
 
 
@@ -107,7 +119,12 @@ def _review(
 def _attempt(
     rows: Rows, lanes: Lane, position: _Position, lams: Array, settings: Settings
 ) -> tuple[Solution, _Position, Array]:
-    attempt = each(_solve_on_set, (lanes, position), rows, lams[:-1], settings, side_by_side=settings.side_by_side)
+    source = rows
+    if isinstance(rows.columns, SparseColumns):  # there is one lane, and compiled code cannot pick its columns
+        priority = np.asarray(position.priority[0], np.float32)
+        chosen = np.argsort(-priority, kind="stable")[: settings.max_active]
+        source = rows.take(np.where(priority[chosen] < 0, 0, chosen))
+    attempt = each(_solve_on_set, (lanes, position), source, lams[:-1], settings, side_by_side=settings.side_by_side)
     return _review(rows, lanes, position, attempt, lams, settings.tol)
 
 
@@ -122,12 +139,17 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, larg
     """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns."""
     spans, size = _spans(np.asarray(lams)), 0  # type: ignore[arg-type]
     position, solutions = _begin(rows, lanes, spans[0, -2]), []
+    is_sparse = isinstance(rows.columns, SparseColumns)
+    sizes = SPARSE_SIZES if is_sparse else SIZES
     for span in progress.shown(spans, "lams"):
         for attempt in range(ATTEMPTS):
             priority = np.asarray(position.priority)
             required, likely = np.isinf(priority).sum(1), (priority >= 1).sum(1)
             wanted = np.minimum(likely, 1.25 * required + 64).max() * (1 + attempt / 8)
-            size = min([largest, *(roomy for roomy in SIZES if roomy >= max(size, wanted))])
+            if is_sparse:
+                priority = np.where(priority > 0.85, priority, -1)
+                position, wanted = position._replace(priority=priority), np.sum(priority > 0)
+            size = min([largest, *(roomy for roomy in sizes if roomy >= max(size, wanted))])
             solution, position, done = _attempt(rows, lanes, position, span, replace(settings, max_active=size))
             if done or required.max() >= largest:
                 break

@@ -1,7 +1,8 @@
 """K-fold cross-validation along a grid of lams."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from jaxshrink import progress
 from jaxshrink.arrays import namespace, stacked
@@ -20,8 +22,10 @@ from jaxshrink.fitting.results import Fit, Path, responses_last
 from jaxshrink.fitting.verbs import GAUSSIAN, estimate, joined, response_chunks
 from jaxshrink.inputs.call import MAX_ITER, Call, posed
 from jaxshrink.inputs.problem import Problem
+from jaxshrink.inputs.storage import is_scattered, on_any_mesh
+from jaxshrink.inputs.streaming import condensed
 from jaxshrink.objectives import Likelihood, Prior
-from jaxshrink.solvers.batching import each
+from jaxshrink.solvers.batching import each, on_threads
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.implicit import SAFE_IN_SCAN, spoil
 from jaxshrink.tuning import curves, scores
@@ -53,7 +57,7 @@ class CrossValidation(curves.Curve):
     folds: Any
     stored_path: Path | None
     stored_folds: tuple[Any, Any] | None
-    source: Call | None  # a copy of the data, where that is smaller than what is not stored
+    source: tuple[Call, Any] | None  # a copy of the data and its folds, where that is smaller than what is not stored
 
     @cached_property
     def path(self) -> Path:
@@ -61,8 +65,9 @@ class CrossValidation(curves.Curve):
         if self.stored_path is not None:
             return self.stored_path
         assert self.source is not None
-        with self.source.backend.computing():
-            return self.source.backend.deliver(Path.of(estimate(self.source, np.asarray(self.lams)), self.source))
+        call = self.source[0]
+        with call.backend.computing():
+            return call.backend.deliver(Path.of(estimate(call, np.asarray(self.lams)), call))
 
     @property
     def fold_coef(self) -> Any:
@@ -79,10 +84,10 @@ class CrossValidation(curves.Curve):
         if self.stored_folds is not None:
             return self.stored_folds
         assert self.source is not None
-        call, index = self.source, np.asarray(self.folds)
+        call, index = self.source[0], np.asarray(self.source[1])
         with call.backend.computing():
             folds = Folds(index, list(range(index.max() + 1)))
-            parts = [by_fold for _, _, by_fold in visible_fits(call, np.asarray(self.lams), folds)]
+            parts = [stacked(list(by_fold)) for _, _, by_fold in visible_fits(call, np.asarray(self.lams), folds)]
             return call.backend.deliver(_laid_out(parts, call.problem))
 
     def _curves(self) -> dict[str, Any]:
@@ -92,6 +97,7 @@ class CrossValidation(curves.Curve):
         return {"best": (self.index_min, self.best), "best_1se": (self.index_1se, self.best_1se)}
 
 
+@on_any_mesh
 def cross_validate(
     X: Any,
     y: Any,
@@ -127,7 +133,7 @@ def cross_validate(
     """
     shared: Any = {"weights": weights, "offset": offset, "intercept": intercept, "lower": lower, "upper": upper}
     solving: Any = {"tol": tol, "max_iter": max_iter, "max_active": max_active, "batching": batching}
-    with posed(X, y, likelihood, prior, **shared, **solving, missing=missing, others=lams) as call:
+    with posed(X, y, likelihood, prior, **shared, **solving, missing=missing, others=lams, as_stored=True) as call:
         lams, dealt = call.lams(lams), read_folds(folds, call, seed)
         scores.check(loss, call.problem, dealt)
         return call.backend.deliver((_traced if call.backend.traced else visible)(call, lams, dealt, loss))
@@ -135,23 +141,23 @@ def cross_validate(
 
 def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossValidation:
     """`cross_validate`, for checked arguments whose values can be seen."""
-    problem = call.problem
-    held_out = [np.flatnonzero(folds.index == fold) for fold in range(len(folds.labels))]
+    given, (call, index) = folds, condensed(call, folds.index, allowed=loss in ("deviance", "mse"))
+    problem, folds = call.problem, Folds(index, folds.labels)
     fold_weights = np.bincount(folds.index, problem.weights).astype(call.backend.dtype)
     length = grids.LENGTH if lams is None else len(lams)
     path_size = length * problem.X.shape[1] * problem.n_responses * math.prod(problem.likelihood.eta_shape)
     room = max(ALWAYS_KEPT, problem.X.size + problem.y.size)
-    keeps_path, keeps_folds = path_size <= room, path_size * len(held_out) <= room
+    keeps_path, keeps_folds = path_size <= room or problem.n_responses == 1, path_size * len(fold_weights) <= room
 
     summaries, wholes, by_folds = [], [], []
     for part, whole, by_fold in visible_fits(call, lams, folds):
-        fits = zip(held_out, by_fold.coef, by_fold.intercept, strict=True)
-        losses = np.stack(
-            [curves.held_out_loss(loss, part, rows, 1, coef, intercept) for rows, coef, intercept in fits]
-        )
-        summaries.append(_summary(whole, scores.defined(losses), fold_weights))
+        losses, kept = [], []
+        for fold, fits in enumerate(by_fold):
+            losses.append(curves.held_out_loss(loss, part, np.flatnonzero(index == fold), 1, *fits[:2]))
+            kept += [fits] * keeps_folds
+        summaries.append(_summary(whole, scores.defined(np.stack(losses)), fold_weights))
         wholes += [whole] * keeps_path
-        by_folds += [by_fold] * keeps_folds
+        by_folds += [stacked(kept)] if keeps_folds else []
 
     *curve, best, best_1se = zip(*summaries, strict=True)
     summary = *map(np.concatenate, curve), curves.joined_choices(best), curves.joined_choices(best_1se)
@@ -159,34 +165,39 @@ def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
         Path.of(joined(wholes), call) if keeps_path else None,
         _laid_out(by_folds, problem) if keeps_folds else None,
     )
-    source = None if keeps_folds else jax.tree.map(np.array, replace(call, backend=call.backend._replace(device=None)))
-    return _result(call, whole.lams, summary, folds, loss, *stored, source)
+    source = None
+    if not keeps_folds:
+        source = jax.tree.map(copy, replace(call, backend=call.backend._replace(device=None))), index
+    return _result(call, whole.lams, summary, given, loss, *stored, source)
 
 
-def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem, Estimates, FoldEstimates]]:
-    """For each group of responses: its problem, its fits on all rows, and its fits on each training set."""
-    settings, count = call.settings, len(folds.labels)
+def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem, Estimates, Iterable[FoldEstimates]]]:
+    """For each group of responses: its problem, its fits on all rows, and its fits on each training set in turn."""
+    settings, count, X = call.settings, len(folds.labels), call.problem.X
     chunks = response_chunks(call.problem, count * (grids.LENGTH if lams is None else len(lams)))
     if len(chunks) > 1 and lams is None:
         lams = engine.default_lams(call.problem, settings)
     for problem in map(call.problem.of_responses, progress.shown(chunks, "responses")):
-        if count <= MOST_SHARING and count * min(problem.X.shape) ** 2 <= SHARED_ENTRIES:
-            whole, by_fold = engine.solve_visible(problem, lams, settings, folds=folds.index)
+        if count <= MOST_SHARING and count * min(X.shape) ** 2 <= SHARED_ENTRIES and not is_scattered(X):
+            whole, shared = engine.solve_visible(problem, lams, settings, folds=folds.index)
             whole = mended(whole, problem, settings, call.schema)
         else:
-            whole = solve_or_raise(problem, lams, settings, call.schema)
-            unsolved = FoldEstimates(whole.coef, whole.intercept, np.full_like(whole.status, Status.NOT_CONVERGED))
-            by_fold = stacked([unsolved] * count)
+            whole, shared = solve_or_raise(problem, lams, settings, call.schema), None
+        without = partial(_fits_without, replace(call, problem=problem), whole.lams, folds, shared)
+        # A sparse product uses one core. A dense one uses all, and a sharded one must keep its place in the order.
+        by_fold = (on_threads if scipy.sparse.issparse(X) else map)(without, range(count))
+        yield problem, whole, progress.shown(by_fold, "folds", count)
 
-        if len(unfinished := np.flatnonzero(by_fold.status.reshape(count, -1).any(1))):
-            by_fold = by_fold._replace(coef=np.array(by_fold.coef), intercept=np.array(by_fold.intercept))
-        for fold in progress.shown(unfinished, "folds"):
-            try:
-                alone = solve_or_raise(*_training(problem, whole.lams, folds.index != fold), settings, call.schema)
-            except (NoSolutionError, ConvergenceError) as error:
-                raise type(error)(f"With fold {folds.labels[fold]!r} held out: {error}") from None
-            by_fold.coef[fold], by_fold.intercept[fold] = alone.coef, alone.intercept
-        yield problem, whole, by_fold
+
+def _fits_without(call: Call, lams: Any, folds: Folds, shared: FoldEstimates | None, fold: int) -> FoldEstimates:
+    """One training set's fits: those that ``shared`` has, unless any failed."""
+    if shared is not None and not shared.status[fold].any():
+        return FoldEstimates(*(field[fold] for field in shared))
+    try:
+        alone = solve_or_raise(*_training(call.problem, lams, folds.index != fold), call.settings, call.schema)
+    except (NoSolutionError, ConvergenceError) as error:
+        raise type(error)(f"With fold {folds.labels[fold]!r} held out: {error}") from None
+    return FoldEstimates(alone.coef, alone.intercept, alone.status)
 
 
 def _training(problem: Problem, lams: Any, kept: Any) -> tuple[Problem, Any]:
@@ -219,15 +230,14 @@ def traced_folds(
     """
     clean, sound = problem.sanitized()
 
-    def one_fold(fold: tuple[jax.Array, jax.Array]) -> tuple[FoldEstimates, jax.Array]:
+    def one_fold(fold: tuple[jax.Array, jax.Array]) -> tuple[FoldEstimates, jax.Array, jax.Array]:
         kept = jnp.ones(len(clean.weights), bool).at[fold[0]].set(False)
         fits = engine.solve_traced(*_training(clean, lams, kept), settings)
         status = jnp.where(sound, fits.status, int(Status.BAD_INPUT))
         losses = curves.held_out_loss(loss, clean, *fold, fits.coef, fits.intercept)
-        return FoldEstimates(fits.coef, fits.intercept, status), losses
+        return FoldEstimates(fits.coef, fits.intercept, status), losses, jnp.sum(clean.weights * ~kept)
 
-    by_fold, losses = each(one_fold, (rows, real), side_by_side=settings.side_by_side or not SAFE_IN_SCAN)
-    return by_fold, losses, jnp.sum(clean.weights[rows] * real, axis=1)
+    return each(one_fold, (rows, real), side_by_side=settings.side_by_side or not SAFE_IN_SCAN)
 
 
 def _summary(whole: Estimates, losses: Any, fold_weights: Any) -> tuple[Any, ...]:

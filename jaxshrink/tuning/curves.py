@@ -14,6 +14,7 @@ from jaxshrink.fitting.results import Fit, Path, linear_predictor, responses_las
 from jaxshrink.fitting.verbs import joined
 from jaxshrink.inputs.call import Call
 from jaxshrink.inputs.problem import Problem
+from jaxshrink.inputs.storage import is_sharded
 from jaxshrink.pytrees import PyTree, static
 from jaxshrink.tuning import scores
 
@@ -88,8 +89,11 @@ def linear_predictors(problem: Problem, rows: Any, coef: Any, intercept: Any) ->
 
 def held_out_loss(loss: scores.Loss, problem: Problem, rows: Any, real: Any, coef: Any, intercept: Any) -> Any:
     """The mean loss (R, L) of those `linear_predictors`. Rows that are not ``real`` are padding."""
-    y, weights = problem.y[rows], problem.weights[rows] * real
-    eta = linear_predictors(problem, rows, coef, intercept)
+    if (is_traced(problem.X) or is_sharded(problem.X)) and loss in scores.BY_ROW:
+        # To pick sharded rows would gather them, so the others are given no weight.
+        rows, real = slice(None), jnp.zeros_like(problem.weights).at[rows].add(real * 1)
+    weights = problem.weights[rows] * real
+    y, eta = problem.y[rows], linear_predictors(problem, rows, coef, intercept)
     return scores.score(loss, problem.likelihood, eta, y.reshape(len(y), -1).T, weights)
 
 

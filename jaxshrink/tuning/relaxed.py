@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxshrink import printing, progress
+from jaxshrink import printing
 from jaxshrink.arrays import fetched
 from jaxshrink.errors import InputError, Status
 from jaxshrink.fitting import engine
@@ -105,8 +105,8 @@ def _relaxed(call: Call, lams: Any, gammas: np.ndarray, folds: Folds, loss: scor
     [(problem, whole, by_fold)] = visible_fits(call, lams, folds)
     refit = _refits(problem, whole.coef[0], call.settings)
     usable, losses = refit.status == Status.OK, []
-    for fold in progress.shown(range(len(folds.labels)), "refits"):
-        coef, intercept, rows = by_fold.coef[fold], by_fold.intercept[fold], np.flatnonzero(folds.index == fold)
+    for fold, (coef, intercept, _) in enumerate(by_fold):
+        rows = np.flatnonzero(folds.index == fold)
         own = _refits(replace(problem, weights=problem.weights * (folds.index != fold)), coef[0], call.settings)
         usable = usable & (own.status == Status.OK)
         blends = ((_blend(gamma, coef, own.coef), _blend(gamma, intercept, own.intercept)) for gamma in gammas)

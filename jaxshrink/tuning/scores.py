@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxshrink.arrays import is_traced
+from jaxshrink.arrays import fetched, is_traced
 from jaxshrink.errors import InputError
 from jaxshrink.fitting.results import mean_response
 from jaxshrink.inputs import checks
 from jaxshrink.inputs.problem import Problem, round_up
+from jaxshrink.inputs.storage import is_sharded
 from jaxshrink.objectives import Likelihood
 from jaxshrink.tuning.folds import Folds
 
@@ -81,8 +82,8 @@ def score(loss: Loss, likelihood: Likelihood, eta: Any, y: Any, weights: Any) ->
     if callable(loss):
         one = partial(_by_function, loss, likelihood, weights)
         return jax.vmap(one)(eta, y) if traced else np.stack(list(map(one, eta, y)))
-    if traced:
-        return _by_name(loss, likelihood, eta, y, weights)
+    if traced or is_sharded(eta):
+        return fetched(_by_name(loss, likelihood, eta, y, weights))
     if loss == "deviance" and likelihood.least_squares:  # sooner done than handed to JAX
         return np.where(weights > 0, y[:, None] - eta, 0) ** 2 @ weights / _nonzero(weights.sum())
     extra = round_up(len(weights), 64) - len(weights)  # so that folds of all sizes share compiled code
@@ -115,7 +116,7 @@ def _by_function(loss: Callable[[Any, Any], Any], likelihood: Likelihood, weight
     if is_traced(predictions, y, weights):
         losses = jax.vmap(lambda prediction: loss(y, prediction))(predictions)
     else:
-        y, predictions, weights = y[weights > 0], np.asarray(predictions)[:, weights > 0], weights[weights > 0]
+        y, predictions, weights = y[weights > 0], fetched(predictions)[:, weights > 0], weights[weights > 0]
         losses = np.array([loss(y.copy(), prediction.copy()) for prediction in predictions], weights.dtype)
     if losses.shape == (len(eta), len(y)):
         return losses @ weights / _nonzero(weights.sum())

@@ -1,0 +1,149 @@
+"""``X`` as the solvers' columns (1 + p, n): the intercept's first, and the rest centred and divided by their sd."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from jaxshrink.arrays import constant, fetched, namespace
+from jaxshrink.inputs.problem import Arranged
+from jaxshrink.solvers.batching import on_threads
+from jaxshrink.solvers.designs import Columns, SparseColumns
+
+WILD = 1e6  # a row of weight 0 is blanked where it lies this many times further out than any other
+NARROW = 1e-4  # a training set with a smaller share of a column's sum of squares needs coordinates of its own
+CACHED = 2**16  # entries that stay in a core's cache through several passes
+FULL = 0.9  # a sparse column that is non-zero for more of the weight may be far from 0, and is centred in place
+
+
+class Spread(NamedTuple):
+    sd: Any  # 1 for a constant column
+    constant: Any
+
+
+def location_and_spread(values: Any, weights: Any, centred: bool) -> tuple[Any, Spread]:
+    """The weighted mean of each column of ``values`` (n, p), or 0 if not ``centred``, and the spread about it."""
+    xp, present = namespace(values, weights), (weights > 0)[:, None]
+    # Measured from one of its own values, a constant column is exactly 0 and a distant origin costs no digits.
+    reference = constant(row_of(values, xp.argmax(weights)) * centred)
+    relative = values - reference
+    reach = constant(xp.max(abs(relative), axis=0, where=present, initial=0))
+    is_constant = reach <= 4 * xp.finfo(values.dtype).eps * abs(reference)
+    reach = xp.where(is_constant, 1, reach)
+    relative = tamed(relative / reach, present)
+    shift = _weighted_sum(weights, relative) * centred
+    variance = _weighted_sum(weights, (relative - shift) ** 2)
+    return reference + shift * reach, Spread(reach * xp.sqrt(xp.where(is_constant, 1, variance)), is_constant)
+
+
+def row_of(values: Any, index: Any) -> Any:
+    """``values[index]``. In JAX that would gather sharded rows, which a sum does not."""
+    if namespace(values, index) is np:
+        return values[index]
+    return jnp.sum(values, axis=0, where=(jnp.arange(len(values)) == index)[:, None])
+
+
+def _weighted_sum(weights: Any, values: Any) -> Any:
+    """XLA would store ``values`` for a product, and does not for a sum."""
+    return weights @ values if namespace(weights, values) is np else jnp.sum(weights[:, None] * values, axis=0)
+
+
+def tamed(values: Any, present: Any, size: Any = 1) -> Any:
+    """Rows of weight 0 keep their values if they can, so that the derivative in such a weight is right."""
+    xp = namespace(values, present)
+    return values if xp is np and present.all() else xp.where(present | (abs(values) < WILD * size), values, 0)
+
+
+def standardized_columns(X: Any, weights: Any, centred: bool) -> tuple[Columns, Any, Spread]:
+    """The columns, and what `location_and_spread` says of ``X`` (n, p), for ``weights`` (n,) that sum to 1."""
+    if scipy.sparse.issparse(X):
+        return _from_sparse(X, weights, centred)
+    if isinstance(X, Arranged) and isinstance(X.values, np.ndarray):
+        return _in_blocks(X, weights, centred)
+    if isinstance(X, Arranged):
+        X = jnp.pad(X.values[X.rows], ((0, 0), (0, X.shape[1] - X.values.shape[1])))
+    columns, *summary = _at_once(X, weights, centred)
+    return columns, *fetched(summary)
+
+
+def _scaled(X: Any, weights: Any, centred: bool) -> tuple[Any, Any, Spread]:
+    centre, spread = location_and_spread(X, weights, centred)
+    unit = constant(namespace(centre).where(spread.constant, np.inf, spread.sd))
+    return tamed((X - constant(centre)) / unit, (weights > 0)[:, None]), constant(centre), spread
+
+
+@partial(jax.jit, static_argnums=2)
+def _at_once(X: jax.Array, weights: jax.Array, centred: bool) -> tuple[jax.Array, jax.Array, Spread]:
+    scaled, centre, spread = _scaled(X, weights, centred)
+    return jnp.pad(scaled.T, ((1, 0), (0, 0)), constant_values=centred), centre, spread
+
+
+def _in_blocks(X: Arranged, weights: np.ndarray, centred: bool) -> tuple[jax.Array, np.ndarray, Spread]:
+    """With one copy of ``X``, and nothing to compile."""
+    (n, p), given, dtype = X.shape, X.values.shape[1], X.values.dtype
+    # JAX adopts memory that is aligned to 64 bytes, and copies any other.
+    memory = np.empty((1 + p) * n * dtype.itemsize + 64, np.uint8)
+    columns = memory[-memory.ctypes.data % 64 :][: len(memory) - 64].view(dtype).reshape(1 + p, n)
+    columns[0], columns[1 + given :] = centred, 0
+
+    def transpose(rows: slice) -> None:
+        columns[1 : 1 + given, rows] = X.values[X.rows[rows]].T
+
+    def scale(some: slice) -> tuple[np.ndarray, Spread]:
+        scaled, centre, spread = _scaled(columns[1:][some].T, weights, centred)
+        columns[1:][some] = scaled.T
+        return centre, spread
+
+    _blockwise(transpose, n, max(32, CACHED // p), n * p)
+    summary = jax.tree.map(lambda *parts: np.concatenate(parts), *_blockwise(scale, p, -(-CACHED // n), n * p))
+    return jax.device_put(columns), *summary
+
+
+def _blockwise(function: Any, length: int, step: int, entries: int) -> list[Any]:
+    blocks = [slice(start, start + step) for start in range(0, length, step)]
+    return list(on_threads(function, blocks) if entries > 16 * CACHED else map(function, blocks))
+
+
+def _from_sparse(X: Any, weights: np.ndarray, centred: bool) -> tuple[SparseColumns, np.ndarray, Spread]:
+    matrix = (X * (weights > 0)[:, None]).T.tocsr()
+    matrix.eliminate_zeros()
+    reach = abs(matrix).max(axis=1).toarray().ravel()
+    is_constant, reach = reach == 0, np.where(reach == 0, 1, reach)
+    matrix.data /= np.repeat(reach, np.diff(matrix.indptr))
+    mean = matrix @ weights * centred
+    full = ((matrix != 0) @ weights > FULL) & centred
+    sd = np.sqrt(np.where(is_constant | full, 1, matrix.power(2) @ weights - mean**2))
+    centre, spread, shift = mean * reach, Spread(sd * reach, is_constant), ~full * mean / sd
+
+    scaled, centre[full], (spread.sd[full], spread.constant[full]) = _scaled(X[:, full].toarray(), weights, centred)
+    places = scipy.sparse.eye_array(len(full), dtype=X.dtype, format="csc")[:, full]
+    matrix = matrix * (~full / sd)[:, None] + places @ scipy.sparse.csr_array(scaled.T)
+    matrix = scipy.sparse.vstack([scipy.sparse.csr_array((1, X.shape[0]), dtype=X.dtype), matrix], format="csr")
+    return SparseColumns.of(matrix, np.pad(shift, (1, 0), constant_values=-int(centred))), centre, spread
+
+
+def training_spreads(values: Any, weights: np.ndarray, folds: tuple[slice, ...], centred: bool) -> tuple[Spread, Any]:
+    """The spread (F, m) of each row of ``values`` (m, n) in each lane, and whether it can be trusted (F,)."""
+    values, starts = np.asarray(values), [fold.start for fold in folds]
+    kept = np.arange(len(folds)) != np.arange(-1, len(folds))[:, None]
+    # A row of weight 0 stands in for a row of its fold that has weight, and so adds no new extreme.
+    stand_ins = np.concatenate([np.full(fold.stop - fold.start, fold.start + weights[fold].argmax()) for fold in folds])
+    counted = np.where(weights[: len(stand_ins)] > 0, np.arange(len(stand_ins)), stand_ins)
+    training = np.repeat(kept, np.diff([*starts, len(weights)]), axis=1) * weights
+    share = training.sum(1)
+
+    def survey(some: slice) -> tuple[np.ndarray, ...]:
+        block = values[some]
+        own = block[:, : len(counted)] if weights[: len(counted)].all() else block[:, counted]
+        lows, highs = (extreme.reduceat(own, starts, axis=1).T for extreme in (np.minimum, np.maximum))
+        return training @ block.T, training @ block.T**2, lows, highs
+
+    parts = _blockwise(survey, len(values), max(8, CACHED // len(weights)), values.size)
+    total, square, lows, highs = (np.concatenate(field, axis=1) for field in zip(*parts, strict=True))
+    low, high = np.array([lows[own].min(0) for own in kept]), np.array([highs[own].max(0) for own in kept])
+    is_constant, scatter = (low == high) & (centred | (high == 0)), square - centred * total**2 / share[:, None]
+    trusted = np.all(is_constant | (scatter > NARROW * square[0]), axis=1) & (share > NARROW)
+    return Spread(np.sqrt(np.where(is_constant | ~(scatter > 0), 1, scatter / share[:, None])), is_constant), trusted

@@ -1,0 +1,148 @@
+"""The standardised columns (m, n), as the solvers use them: ``@`` on either side, an index, `gram` and `squares`.
+
+They are an array, whose n rows may be sharded over devices, or `SparseColumns`. Nothing here slices or factors along
+the rows, so only sums over them pass between devices.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array, lax
+
+from jaxshrink.arrays import is_traced, local
+from jaxshrink.pytrees import PyTree, static
+
+WORKSPACE = 2**24  # the most entries in a temporary copy of some columns
+RUN = 4  # XLA gathers several times faster than it scatters, so entries are summed this many at a time first
+CHUNK = 2048  # runs in one step of a product
+
+
+class Runs(NamedTuple):
+    """A sparse matrix's entries, in runs that each lie within one of its rows."""
+
+    row: Any  # (chunks, CHUNK)
+    column: Any  # (chunks, RUN, CHUNK)
+    value: Any  # (chunks, RUN, CHUNK), 0 where a run is short
+    used: Any  # how many chunks; the rest are padding, so that matrices of about one size share compiled code
+
+    @classmethod
+    def of(cls, matrix: scipy.sparse.csr_array) -> Self:
+        lengths = np.diff(matrix.indptr)
+        runs = -(-lengths // RUN)
+        used = -(-runs.sum() // CHUNK)
+        chunks = max(64, 4 ** -(-int(used).bit_length() // 2))
+        place = np.repeat(RUN * (np.cumsum(runs) - runs) - matrix.indptr[:-1], lengths) + np.arange(matrix.nnz)
+
+        def laid_out(entries: np.ndarray) -> np.ndarray:
+            slots = np.zeros(chunks * CHUNK * RUN, entries.dtype)
+            slots[place] = entries
+            return slots.reshape(chunks, CHUNK, RUN).swapaxes(1, 2)
+
+        row = np.pad(np.repeat(np.arange(len(runs), dtype=np.uint32), runs), (0, chunks * CHUNK - runs.sum()))
+        fields = row.reshape(chunks, CHUNK), laid_out(matrix.indices.astype(np.uint32)), laid_out(matrix.data)
+        return jax.device_put(cls(*fields, np.int32(used)))
+
+    def in_scipy(self, shape: tuple[int, int]) -> scipy.sparse.csr_array:
+        row, column, value = (np.asarray(field)[: int(self.used)] for field in self[:3])
+        count = np.count_nonzero(value.any(1))
+        ends = RUN * np.searchsorted(row.ravel()[:count], np.arange(shape[0] + 1))
+        value, column = (field.swapaxes(1, 2).ravel()[: RUN * count] for field in (value, column))
+        return scipy.sparse.csr_array((value, column.view(np.int32), ends), shape)
+
+    def times(self, vectors: Array, length: int) -> Array:
+        """The matrix, of ``length`` rows, times ``vectors`` (columns, ...)."""
+
+        def add(chunk: Array, total: Array) -> Array:
+            row, column, value = (field[chunk] for field in self[:3])
+            terms = (value[k] * vectors.at[column[k]].get(mode="promise_in_bounds").T for k in range(RUN))
+            return total.at[row].add(sum(terms, start=jnp.zeros((), total.dtype)).T, mode="promise_in_bounds")
+
+        return lax.fori_loop(0, self.used, add, jnp.zeros((length, *vectors.shape[1:]), vectors.dtype))
+
+
+class SparseColumns(PyTree):
+    """A sparse matrix (m, n) less ``shift[:, None]``, which centres it and is never subtracted in place."""
+
+    by_column: Runs
+    by_row: Runs  # of the transpose
+    shift: Array  # (m,)
+    shape: tuple[int, int] = static()
+
+    __array_ufunc__ = None  # so that NumPy leaves `theta @ columns` to this class
+
+    @classmethod
+    def of(cls, matrix: scipy.sparse.csr_array, shift: np.ndarray) -> Self:
+        matrix.eliminate_zeros()
+        return cls(Runs.of(matrix), Runs.of(matrix.T.tocsr()), shift, matrix.shape)  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Self:
+        """Some of the columns. The result's size depends on which, so their values must be visible."""
+        index = np.arange(len(self))[index]
+        return self.of(self.by_column.in_scipy(self.shape)[index], np.asarray(self.shift)[index])
+
+    @jax.jit
+    def __matmul__(self, values: Array) -> Array:
+        return self.by_column.times(values, len(self)) - jnp.tensordot(self.shift, values.sum(0), 0)
+
+    @jax.jit
+    def __rmatmul__(self, theta: Array) -> Array:
+        return self.by_row.times(theta.T, self.shape[1]).T - (theta @ self.shift)[..., None]
+
+
+Columns = Any  # an array or `SparseColumns`
+
+
+def gram(columns: Columns, weights: Any) -> Any:
+    """The weighted products (m, m) of ``columns`` (m, n)."""
+    (m, n), is_sparse = columns.shape, isinstance(columns, SparseColumns)
+    if not is_traced(columns, weights):
+        if isinstance(columns, SparseColumns):
+            matrix, shift = columns.by_column.in_scipy(columns.shape), np.asarray(columns.shift)
+            cross = np.outer(matrix @ weights - weights.sum() * shift / 2, shift)
+            return (matrix * weights @ matrix.T).toarray() - cross - cross.T
+        if isinstance(values := local(columns), np.ndarray) and weights.min() >= 0:
+            return _symmetric(values, weights)
+    return _by_blocks(columns, weights, min(m, 16 if is_sparse else max(32, WORKSPACE // n)))
+
+
+def _symmetric(columns: np.ndarray, weights: np.ndarray) -> Any:
+    """NumPy halves the work when it multiplies a matrix by its own transpose."""
+    if np.all(weights == weights[0]):
+        return weights[0] * (columns @ columns.T)
+    count = -(-columns.size // WORKSPACE)
+    blocks = zip(np.array_split(columns, count, axis=1), np.array_split(np.sqrt(weights), count), strict=True)
+    return sum(rooted @ rooted.T for rooted in (block * roots for block, roots in blocks))
+
+
+@partial(jax.jit, static_argnums=2)
+def _by_blocks(columns: Columns, weights: Array, size: int) -> Array:
+    m = len(columns)
+
+    def products(start: Any) -> Array:
+        if isinstance(columns, SparseColumns):
+            block = (start + jnp.arange(size)[:, None] == jnp.arange(m)).astype(weights.dtype) @ columns
+        else:
+            block = lax.dynamic_slice_in_dim(columns, start, size)
+        return (columns @ (block * weights).T).T
+
+    def fill(k: Array, matrix: Array) -> Array:
+        start = jnp.minimum(k * size, m - size)
+        return lax.dynamic_update_slice_in_dim(matrix, products(start), start, 0)
+
+    return products(0) if size == m else lax.fori_loop(0, -(-m // size), fill, jnp.zeros((m, m), weights.dtype))
+
+
+def squares(columns: Columns, weights: Array) -> Array:
+    """The diagonal (..., m) of `gram`, for ``weights`` (..., n)."""
+    if not isinstance(columns, SparseColumns):
+        return jnp.sum(weights[..., None, :] * columns**2, axis=-1)
+    runs, shift = columns.by_column, columns.shift
+    changes = runs._replace(value=runs.value * (runs.value - 2 * shift[runs.row][:, None]))
+    return changes.times(weights.T, len(columns)).T + shift**2 * weights.sum(-1, keepdims=True)
