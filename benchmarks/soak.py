@@ -1,161 +1,160 @@
 """Random awkward problems, each judged by checks that share no code with the package.
 
-    python benchmarks/soak.py [--first N] [--count N]
+    python benchmarks/soak.py [--first N] [--count N] [--jobs N]
 
-A fit must meet the optimality conditions, worked out here in extended precision. A refusal must be backed by a rank
-test or a linear programme that shows that no single estimate exists, and a problem with none must be refused.
+A fit must meet the optimality conditions, worked out in extended precision. A refusal must be backed by a rank test or
+a linear programme that shows that no single estimate exists, and a problem with none must be refused. Under jit, a
+failed status counts as a refusal. Faults are printed in capitals, with their seeds.
 """
 
 import argparse
-import collections
+import os
+import threading
 import time
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
 
+# The problems are small and the kinds many, so compiling is worth more than the code that it makes.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import jax
 import numpy as np
-from scipy.optimize import linprog
+import scipy.sparse
+from soak_judges import are_optimal, has_estimate
+from soak_problems import BINARY, CLASSES, FOLDS, POWER, SIZE, Kind, Trial, draw, kind_of
 
 import jaxshrink as js
 
-MEANS = {"gaussian": lambda eta: eta, "binomial": lambda eta: 1 / (1 + np.exp(-eta)), "poisson": np.exp}
-LIKELIHOODS = {"gaussian": js.Gaussian(), "binomial": js.Binomial(), "poisson": js.Poisson()}
+PATIENCE = 120  # seconds, after which a problem has hung
+LIKELIHOODS = {
+    "gaussian": js.Gaussian(),
+    **{link: js.Binomial(link) for link in BINARY},
+    "multinomial": js.Multinomial(CLASSES),
+    "poisson": js.Poisson(),
+    "negative_binomial": js.NegativeBinomial(SIZE),
+    "gamma": js.Gamma(),
+    "tweedie": js.Tweedie(POWER),
+}
+JITTED = {verb: jax.jit(verb, static_argnames="intercept") for verb in (js.fit, js.path)}
 
 
-class Trial(NamedTuple):
-    family: str
-    X: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
-    offset: np.ndarray
-    l1_ratio: float | None  # None for no prior
-    factor: np.ndarray
-    lower: float
+def prior_of(trial: Trial) -> js.Prior | None:
+    return {
+        "none": None,
+        "ridge": js.GaussianPrior(factor=trial.factor),
+        "net": js.ElasticNetPrior(0.5, factor=trial.factor),
+        "lasso": js.LaplacePrior(factor=trial.factor),
+        "group": js.GroupLaplacePrior(trial.groups, factor=trial.factor),
+    }[trial.kind.prior]
 
 
-def draw_columns(rng: np.random.Generator, n: int, p: int) -> np.ndarray:
-    """Correlated, chained, discrete or heavy-tailed columns, some of them redundant."""
-    X = rng.normal(size=(n, p))
-    match rng.integers(6):
-        case 1:
-            X += 10 ** rng.uniform(0, 2) * rng.normal(size=(n, 1))
-        case 2:
-            X = X.cumsum(axis=1)
-        case 3:
-            X = (rng.random((n, p)) < rng.uniform(0.03, 0.5)).astype(float)
-        case 4:
-            X = rng.standard_t(1.5, size=(n, p))
-        case 5:
-            X = rng.poisson(1, size=(n, p)).astype(float)
-    if p > 3 and rng.random() < 0.3:
-        a, b, c = rng.choice(p, 3, replace=False)
-        X[:, a] = [X[:, b], -2 * X[:, b], X[:, b] + X[:, c], np.full(n, 0.1)][rng.integers(4)]
-    return X
+def called(verb: Any, trial: Trial, **options: Any) -> Any:
+    """A verb's result by the trial's route. A failed status raises what the concrete call would."""
+    X = scipy.sparse.csr_array(trial.X) if trial.kind.route == "sparse" else trial.X
+    arguments = X, trial.y, LIKELIHOODS[trial.kind.family], prior_of(trial)
+    options |= {"weights": trial.weights, "offset": trial.offset, "intercept": bool(trial.intercept)}
+    if trial.kind.route != "jit":
+        return verb(*arguments, **options, lower=0 if trial.kind.non_negative else None)
+    with jax.enable_x64(True):
+        result = jax.device_get(JITTED[verb](*arguments, **options))
+    if np.any(result.status != js.Status.OK):
+        raise js.NoSolutionError
+    return result
 
 
-def draw(seed: int) -> Trial:
-    rng = np.random.default_rng(seed)
-    n, p = rng.integers(5, 128), rng.integers(*[(1, 16), (1, 16), (32, 64), (448, 512)][rng.integers(4)])
-    family, X = rng.choice(list(MEANS)), draw_columns(rng, n, p)
-    signal = (X - X.mean(0)) @ (rng.normal(size=p) * (rng.random(p) < max(0.3, 1 / p)))
-    signal *= 10 ** rng.uniform(-1, 1) / (signal.std() or 1)
-    if family == "gaussian":
-        y = (signal + rng.normal(size=n) * 10 ** rng.uniform(-4, 0)) * 10 ** rng.uniform(-6, 6)
-    elif family == "binomial":
-        y = (signal + rng.normal() + rng.logistic(size=n) > 0).astype(float)
+def parts_of(trial: Trial) -> list[Trial]:
+    """The problem on all rows, and then on each training set."""
+    folds = range(FOLDS * (trial.kind.route == "folds"))
+    return [trial, *(trial._replace(weights=trial.weights * (trial.folds != fold)) for fold in folds)]
+
+
+def fits_of(trial: Trial) -> list[list[tuple[float, np.ndarray, np.ndarray]]]:
+    """Some ``(lam, coef, intercept)`` for each of `parts_of`."""
+    if trial.kind.prior == "none":
+        fits = [called(js.fit, trial)]
+    elif trial.kind.route == "folds":
+        result = called(js.cross_validate, trial, lams=trial.lams, folds=trial.folds)
+        coefs, intercepts = [result.path.coef, *result.fold_coef], [result.path.intercept, *result.fold_intercept]
+        lams = [trial.lams * part.weights.sum() / trial.weights.sum() for part in parts_of(trial)]
+        return [list(zip(*part, strict=True)) for part in zip(lams, coefs, intercepts, strict=True)]
     else:
-        y = rng.poisson(np.exp(np.minimum(signal, 5) + rng.uniform(-2, 6))).astype(float)
-    weights = [np.ones(n), rng.integers(0, 4, n) + (np.arange(n) < 3), 10 ** rng.uniform(-2, 2, n)][rng.integers(3)]
-    offset = rng.normal(size=n) * (rng.random() < 0.3) * (y.std() if family == "gaussian" else 1)
-    factor = rng.uniform(0.3, 3, p) if rng.random() < 0.3 else np.ones(p)
-    factor[:2] *= rng.random() > 0.15
-    l1_ratio = [1.0, 1.0, 0.5, 0.0, None][rng.integers(5 if p < 64 else 4)]
-    lower = 0.0 if l1_ratio and p < 16 and rng.random() < 0.2 else -np.inf
-    units = 2.0 ** rng.integers(-30, 30, p) if rng.random() < 0.5 else 1
-    return Trial(family, X * units, y, weights * 10 ** rng.uniform(-3, 3), offset, l1_ratio, factor, lower)
+        path = called(js.path, trial, lams=trial.lams)
+        fits = list(path[::11] if trial.lams is None else path)
+        if trial.kind.route != "jit" and trial.kind.shape in ("narrow", "middling"):
+            fits.append(called(js.fit, trial, lam=path.lams[-1] / 10))  # from cold, and past the grid's end
+    return [[(fit.lam, fit.coef, fit.intercept) for fit in fits]]
 
 
-def standardized(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
-    """The columns on the rows that have weight, with 0 for a constant one, and their sds."""
-    X, weights = trial.X[trial.weights > 0].astype(np.longdouble), trial.weights[trial.weights > 0]
-    centred = (X - weights @ X / weights.sum()) * (np.ptp(X, axis=0) > 0)
-    sd = np.sqrt(weights @ centred**2 / weights.sum())
-    return centred / np.where(sd > 0, sd, 1), sd
-
-
-def has_estimate(trial: Trial) -> bool | None:
-    """Whether the free columns are independent and no direction in them improves the fit for ever; None if moot."""
-    (Z, sd), y = standardized(trial), trial.y[trial.weights > 0]
-    free = (sd > 0) & ((trial.factor == 0) | (trial.l1_ratio is None))
-    A = np.column_stack([np.ones(len(y)), Z[:, free]]).astype(float)
-    if np.linalg.matrix_rank(A, tol=1e-9) < A.shape[1]:
-        return None if trial.lower == 0 else False
-    side = {"gaussian": 0 * y, "binomial": 2 * y - 1, "poisson": -1.0 * (y == 0)}[trial.family]
-    gains, bounds = (A * side[:, None])[side != 0], [(-1, 1)] + [(max(trial.lower, -1), 1)] * free.sum()
-    best = linprog(-gains.sum(0), -gains, np.zeros(len(gains)), A[side == 0], np.zeros(sum(side == 0)), bounds)
-    return bool(-best.fun < 1e-7)
-
-
-def violation(trial: Trial, fit: Any) -> float:
-    """The worst breach of the optimality conditions, over what the tolerance and rounding allow."""
-    (Z, sd), kept = standardized(trial), trial.weights > 0
-    X, y, weights = trial.X[kept].astype(np.longdouble), trial.y[kept], trial.weights[kept]
-    lam, ratio = (0, 0) if trial.l1_ratio is None else (fit.lam, trial.l1_ratio)
-    mean = MEANS[trial.family](fit.intercept + X @ fit.coef + trial.offset[kept])
-    residual, u, l1 = weights * (y - mean), fit.coef * sd, lam * ratio * trial.factor
-    pull = residual @ Z - lam * (1 - ratio) * trial.factor * u
-    at_zero = np.maximum((pull if trial.lower == 0 else np.abs(pull)) - l1, 0)
-    breach = np.append(np.where(u == 0, at_zero, np.abs(pull - l1 * np.sign(u))), np.abs(residual.sum())).max()
-    slope = {"gaussian": 1, "binomial": mean * (1 - mean), "poisson": mean}[trial.family]
-    rounding = (
-        1e-14
-        * weights
-        @ (np.abs(y) + slope * (1 + abs(fit.intercept) + np.abs(X) @ np.abs(fit.coef) + np.abs(u).sum()))
-    )
-    return (
-        np.inf
-        if (fit.coef < trial.lower).any()
-        else breach / (2e-6 * (lam * l1.any() or np.abs(residual).sum()) + rounding)
-    )
-
-
-def judge(seed: int) -> str:
-    trial = draw(seed)
-    model = trial.X, trial.y, LIKELIHOODS[trial.family]
-    options = {"weights": trial.weights, "offset": trial.offset, "lower": 0 if trial.lower == 0 else None}
-    exists = has_estimate(trial)
+def outcome_of(trial: Trial) -> str:
+    parts = parts_of(trial)
+    with np.errstate(all="ignore"):
+        exists = [has_estimate(part) for part in parts]
     try:
-        if trial.l1_ratio is None:
-            fits = [js.fit(*model, **options)]
-        else:
-            priors = {0: js.GaussianPrior(factor=trial.factor), 1: js.LaplacePrior(factor=trial.factor)}
-            prior = priors.get(trial.l1_ratio, js.ElasticNetPrior(trial.l1_ratio, factor=trial.factor))
-            path = js.path(*model, prior, **options)
-            cold = js.fit(*model, prior, lam=path.lams[-1] / 10, **options)
-            fits = [*path[::11], cold]
+        fits = fits_of(trial)
     except js.NoSolutionError:
-        return "WRONGLY REFUSED" if exists else "rightly refused"
+        return "WRONGLY REFUSED" if all(exists) else "rightly refused"
     except js.ConvergenceError:
         return "NOT CONVERGED"
-    return "WRONG" if exists is False or not all(violation(trial, fit) <= 1 for fit in fits) else "right"
+    except Exception as error:
+        return f"RAISED {type(error).__name__.upper()}"
+    with np.errstate(all="ignore"):
+        return "right" if False not in exists and all(map(are_optimal, parts, fits)) else "WRONG"
+
+
+def run(seed: int) -> tuple[str, float]:
+    """A seed's outcome and seconds. Compiled code cannot be interrupted, so a hang ends the whole soak."""
+
+    def give_up() -> None:
+        print(f"seed {seed}: HUNG {tuple(kind_of(seed))}", flush=True)
+        os._exit(1)
+
+    watchdog, start = threading.Timer(PATIENCE, give_up), time.perf_counter()
+    watchdog.start()
+    try:
+        outcome = outcome_of(draw(seed))
+    finally:
+        watchdog.cancel()
+    if outcome.isupper():
+        print(f"seed {seed}: {outcome} {tuple(kind_of(seed))}", flush=True)
+    return outcome, time.perf_counter() - start
+
+
+def run_batch(seeds: list[int]) -> dict[int, tuple[str, float]]:
+    results = {seed: run(seed) for seed in seeds}
+    jax.clear_caches()  # a process can map only so many compiled functions
+    return results
+
+
+def report(results: dict[int, tuple[str, float]]) -> None:
+    """The outcomes for each route, shape, prior and family, and in all."""
+    rows = defaultdict(list)
+    for place, field in enumerate(Kind._fields[:4]):
+        for seed in sorted(results, key=lambda seed, place=place: kind_of(seed)[place]):
+            rows[f"{field} {kind_of(seed)[place]}"].append(results[seed])
+    for name, own in (rows | {"all": list(results.values())}).items():
+        outcomes, seconds = zip(*own, strict=True)
+        tally = ", ".join(f"{count} {outcome}" for outcome, count in Counter(outcomes).most_common())
+        print(f"{name:25}{len(own):6} problems{sum(seconds):6.0f} s   {tally}")
+    slowest = max(results, key=lambda seed: results[seed][1])
+    print(f"The slowest, compiling included, was seed {slowest}: {results[slowest][1]:.1f} s.")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=10_000)
-    options, tally, slowest = parser.parse_args(), collections.Counter(), 0.0
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    options, batches = parser.parse_args(), defaultdict(list)
     for seed in range(options.first, options.first + options.count):
-        start = time.perf_counter()
-        with np.errstate(over="ignore"):
-            outcome = judge(seed)
-        tally[outcome] += 1
-        slowest = max(slowest, time.perf_counter() - start)
-        if outcome.isupper():
-            trial = draw(seed)
-            print(f"seed {seed}: {outcome} ({trial.family}, {trial.X.shape}, l1_ratio {trial.l1_ratio})", flush=True)
-    print(
-        ", ".join(f"{count} {outcome.lower()}" for outcome, count in tally.most_common()), f"(slowest {slowest:.0f} s)"
-    )
-    return any(outcome.isupper() for outcome in tally)
+        batches[kind_of(seed).family].append(seed)  # families share little compiled code, so none is compiled twice
+    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
+        parts = pool.map(run_batch, sorted(batches.values(), key=len, reverse=True))
+        results = {seed: result for part in parts for seed, result in part.items()}
+    report(results)
+    return any(outcome.isupper() for outcome, _ in results.values())
 
 
 if __name__ == "__main__":
