@@ -24,7 +24,19 @@ def test_a_nearly_saturated_lasso_converges_along_the_path_and_from_cold(name, l
     X, y, factor = data.pop("X"), data.pop("y"), data.pop("factor")
     prior = js.LaplacePrior(factor=factor)
     path = js.path(X, y, likelihood, prior, **data)
-    varying = np.ptp(X, axis=0) > 0
     for fit in (path[-1], js.fit(X, y, likelihood, prior, lam=path.lams[-1] / 10, **data)):
-        l1 = fit.lam * factor[varying]
-        assert violation(X[:, varying], y, fit.coef[varying], fit.intercept, l1=l1, mean=mean, **data) < 1e-6
+        # The terms of each linear predictor cancel, and at so small a lam their rounding shows in the gradient.
+        rounding = 8 * np.finfo(float).eps * (data["weights"] @ y) * (abs(fit.coef) @ X.std(0)) / fit.lam
+        assert violation(X, y, fit.coef, fit.intercept, l1=fit.lam * factor, mean=mean, **data) < 1e-6 + rounding
+
+
+@pytest.mark.parametrize("prior", [None, js.LaplacePrior(factor=[0, 1])])
+def test_separation_with_no_intercept_by_a_column_that_is_mostly_zero(prior):
+    X, y = [[1, 0], [2, 0], [-1, 0], [0, 1], [0, 1], [0, 2]], [1, 1, 0, 0, 1, 1]
+    with pytest.raises(js.NoSolutionError, match="separated by column 0 of X"):
+        js.fit(X, y, js.Binomial(), prior, intercept=False)
+
+
+def test_three_classes_that_separate_completely_are_refused():
+    with pytest.raises(js.NoSolutionError, match="separated"):
+        js.fit(likelihood=js.Multinomial(), **saved("three_classes"))

@@ -21,6 +21,7 @@ from jaxshrink.solvers.penalty import Penalty
 
 TEAM = "team"  # the vmap axis of fits that step together
 SLOW = 0.2  # a step that leaves more than this share of the violation calls for a new Hessian
+RUNAWAY = 50  # steps after which a fit that has no gradient left, and still moves, never will arrive
 
 Model = Factored | MatrixFree
 
@@ -91,7 +92,9 @@ def walk(
             stride = jnp.abs(model.next_step(penalty.steepest(trial, objective.gradient, lam)))
             small = jnp.clip(tol, 10 * jnp.sqrt(eps), 0.01) * (1 + jnp.abs(trial).max())
             passed &= jnp.all((stride <= small) | (penalty.slopes(lam) > 0)) & (state.caution <= 1e4)
-            exists &= state.point.terms + state.point.curvature > eps**1.5 * origin.curvature
+            # Free coefficients of several classes stall sooner, lost beside the term that centres them.
+            exact = jnp.where(penalty.unpenalized(lam)[1:].any(), eps**0.75, eps**1.5) if penalty.centred else eps**1.5
+            exists &= state.point.terms + state.point.curvature > exact * origin.curvature
         return passed, exists
 
     def step(state: _State, lam: Array) -> _State:
@@ -135,7 +138,9 @@ def walk(
         theta, point = _select(ok, (end.theta, end.point), (previous.theta, previous.point))
         carried = _State.at(theta, point, end.model)._replace(stale=end.stale | ~ok, exists=ok | (leader is None))
         carried = carried._replace(caution=jnp.where(ok, jnp.maximum(end.caution, 1), 1))
-        return carried, Solution(end.theta, verdict(end.converged, end.exists), end.kkt)
+        # With no intercept a lone column can run off, and scaling the Hessian hides that its curvature vanishes.
+        runaway = is_glm and ~end.passed & (end.kkt <= 100 * eps) & (end.iteration >= RUNAWAY)
+        return carried, Solution(end.theta, verdict(end.converged, end.exists & jnp.logical_not(runaway)), end.kkt)
 
     def solve_ahead(states: tuple[_State, Array], lam: Array) -> tuple[tuple[_State, Array], Solution]:
         """`solve`, from where the last two fits point if that is lower. It pays where steps are inexact."""
