@@ -51,6 +51,17 @@ def test_ridge_in_closed_form():
     assert_allclose([jax.grad(slope)(2.0), jax.jacfwd(slope)(2.0), jax.hessian(slope)(2.0)], [-1 / 7, -1 / 7, 2 / 49])
 
 
+def test_higher_derivatives_survive_a_scan_of_the_callers_own():
+    def slope(lam):  # 7 / (5 + lam)
+        return js.fit([0, 1, 2, 3], [1, 3, 2, 6], prior=js.GaussianPrior(scale=1), lam=lam).coef[0]
+
+    def total(shift):
+        return jax.lax.map(slope, shift + np.array([2.0, 5])).sum()
+
+    second, third = jax.jit(lambda shift: jax.jvp(jax.grad(jax.grad(total)), (shift,), (1.0,)))(0.0)
+    assert_allclose([second, third], [14 / 7**3 + 14 / 10**3, -42 / 7**4 - 42 / 10**4])
+
+
 def test_elastic_net_at_a_limit_in_every_argument(rng):
     def ours(X, y, weights, offset, lam, sigma, ratio, mean, factor, upper):
         model = js.Gaussian(sigma), js.ElasticNetPrior(ratio, mean, factor=factor)

@@ -18,6 +18,7 @@ from jaxshrink.inputs.call import Call
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import NON_NEGATIVE, POSITIVE, ScaledPrior
 from jaxshrink.solvers.certificate import Settings
+from jaxshrink.solvers.roots import as_root
 
 STRIDE = 2.0  # in log(lam), while the answer is not yet bracketed
 MOST_FITS = 100
@@ -122,7 +123,7 @@ def _traced(problem: Problem, settings: Settings, kind: str, target: Array) -> E
     def condition(lam: Array) -> Array:
         return jnp.where(binds, excess(problem, target, lam), lam - found)
 
-    lam = lax.custom_root(condition, found, lambda _, lam: lam, lambda slope, x: x / slope(jnp.ones_like(x)))
+    lam = as_root(found, condition, lambda slope, x: x / slope(jnp.ones_like(x)))
     estimates = engine.solve_traced(problem, lam[None], settings)
     missed = (estimates.status == Status.OK) & ~_meets(problem, estimates, kind, target)
     return estimates._replace(status=jnp.where(missed, int(Status.BAD_INPUT), estimates.status))

@@ -157,15 +157,12 @@ def _differentiable_solution(task: Task, lams: Array, settings: Settings, valid:
     size = routes.most_active(task.rows, penalty, settings)
     loss = task.rows.condensed() if size == m <= implicit.DENSE else task.rows
 
-    def mapped(function: Any, items: Any) -> Array:
-        return in_turn(function, items) if implicit.SAFE_IN_SCAN else jax.vmap(function)(items)
-
     def of_response(own: tuple[tuple[Array, ...], Array, Array]) -> Array:
         response, thetas, ok = loss.for_response(*own[0]), *own[1:]
         attach = partial(implicit.differentiable, response, penalty, size=size)
-        return mapped(lambda fit: attach(*fit), (thetas, lams, ok))
+        return in_turn(lambda fit: attach(*fit), (thetas, lams, ok))
 
-    return Solution(mapped(of_response, (loss.responses, thetas, status == Status.OK))[None], status[None], kkt[None])
+    return Solution(in_turn(of_response, (loss.responses, thetas, status == Status.OK))[None], status[None], kkt[None])
 
 
 def spoiled(estimates: Estimates, inputs: Any) -> Estimates:

@@ -10,10 +10,9 @@ from jax.scipy.linalg import cho_solve
 from jaxshrink.solvers.losses import Loss
 from jaxshrink.solvers.matrix_free import Operator, conjugate_gradients
 from jaxshrink.solvers.penalty import Penalty
+from jaxshrink.solvers.roots import as_root
 
 DENSE = 2048  # the most parameters whose Jacobian is formed
-# Inside a scan, JAX 0.10 drops the second derivatives of `custom_root`, so there fits are mapped by vmap alone.
-SAFE_IN_SCAN = jax.__version_info__ >= (0, 12)
 
 
 def active_columns(penalty: Penalty, theta: Array, size: int) -> Array:
@@ -55,7 +54,7 @@ def differentiable(loss: Loss, penalty: Penalty, theta: Array, lam: Array, ok: A
 
         return lax.custom_linear_solve(jacobian, target, iterate, symmetric=True)
 
-    free = lax.custom_root(stationarity, jnp.where(moving, theta, 0), lambda _, solution: solution, solve_linear)
+    free = as_root(jnp.where(moving, theta, 0), stationarity, solve_linear)
     return jnp.where(moving, free, fixed)
 
 

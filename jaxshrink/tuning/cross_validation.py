@@ -27,7 +27,7 @@ from jaxshrink.inputs.streaming import condensed
 from jaxshrink.objectives import Likelihood, Prior
 from jaxshrink.solvers.batching import each, on_threads
 from jaxshrink.solvers.certificate import Settings
-from jaxshrink.solvers.implicit import SAFE_IN_SCAN, spoil
+from jaxshrink.solvers.implicit import spoil
 from jaxshrink.tuning import curves, scores
 from jaxshrink.tuning.folds import Folds, read_folds
 
@@ -237,7 +237,7 @@ def traced_folds(
         losses = curves.held_out_loss(loss, clean, *fold, fits.coef, fits.intercept)
         return FoldEstimates(fits.coef, fits.intercept, status), losses, jnp.sum(clean.weights * ~kept)
 
-    return each(one_fold, (rows, real), side_by_side=settings.side_by_side or not SAFE_IN_SCAN)
+    return each(one_fold, (rows, real), side_by_side=settings.side_by_side)
 
 
 def _summary(whole: Estimates, losses: Any, fold_weights: Any) -> tuple[Any, ...]:
