@@ -6,11 +6,14 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import formulaic
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.materializers import PandasMaterializer
 from formulaic.parser.algos import tokenize
@@ -20,7 +23,8 @@ from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxshrink.errors import InputError
-from jaxshrink.inputs import checks, frames
+from jaxshrink.inputs import blocks, checks, frames
+from jaxshrink.inputs.blocks import Block
 from jaxshrink.inputs.frames import Columns, Frame
 from jaxshrink.inputs.schema import Encoding, Schema, Term
 
@@ -32,7 +36,6 @@ def _categorical(values: Any, *args: Any, **options: Any) -> Any:
         if (values.abs() >= 2**53).any():
             raise ValueError("these codes are too long to tell apart as numbers, so convert them to text")
         values = values.astype(np.int64)
-    frames.require_room("It", values.nunique(), len(values))
     return C(values, *args, **options)
 
 
@@ -135,9 +138,9 @@ def response(formula: Formula, frame: Frame, columns: Columns, kept: Any) -> np.
         return np.column_stack(values)
 
 
-def learn(formula: Formula, columns: Columns, rows: checks.Labels) -> tuple[np.ndarray, Schema, list[np.ndarray]]:
-    """The design (n, p), its layout, and each row's level (n,) in each categorical factor."""
-    spec = formulaic.ModelSpec(formula.terms, na_action="ignore", output="numpy")
+def learn(formula: Formula, columns: Columns, rows: checks.Labels) -> tuple[Block, Schema, list[np.ndarray]]:
+    """The design (n, p), sparse if large and mostly zeros; its layout; and each categorical's codes (n,)."""
+    spec = formulaic.ModelSpec(formula.terms, na_action="ignore", output="sparse")
     X, spec, categories = _materialized(spec, columns, rows)
     names: list[str] = []
     terms, unrepeatable = [], None
@@ -147,13 +150,13 @@ def learn(formula: Formula, columns: Columns, rows: checks.Labels) -> tuple[np.n
             places = tuple(range(len(names), len(names) + len(own)))
             terms.append(Term(":".join(factor.expr for factor in term.factors), places, frozenset(variables)))
             names += own
-            if not _is_repeatable(term, spec, columns, X[:, places]):
+            if not _is_repeatable(term, spec, columns, X, slice(places[0], places[-1] + 1)):
                 unrepeatable = terms[-1].name
     encoding = Encoding(columns.names, columns.levels, tuple(terms), pickle.dumps(spec), unrepeatable)
     return X, Schema(len(names), tuple(names), encoding=encoding), categories
 
 
-def encode(columns: Columns, encoding: Encoding, rows: checks.Labels) -> np.ndarray:
+def encode(columns: Columns, encoding: Encoding, rows: checks.Labels) -> Block:
     """The design (n, p) of new rows, with the training levels, centres and knots."""
     if encoding.unrepeatable:
         raise InputError(
@@ -164,12 +167,46 @@ def encode(columns: Columns, encoding: Encoding, rows: checks.Labels) -> np.ndar
     return _materialized(pickle.loads(encoding.spec), columns, rows)[0]
 
 
-def _source(columns: Columns) -> PandasMaterializer:
+class _Column(NamedTuple):
+    block: Block
+    place: int
+
+
+class _Materializer(PandasMaterializer):
+    """Keeps numbers dense and categoricals sparse, and multiplies whole blocks.
+
+    formulaic's own sparse output passes over all the rows for each column of an interaction.
+    """
+
+    @PandasMaterializer.override
+    def _encode_numerical(self, values: Any, metadata: Any, encoder_state: Any, spec: Any, drop_rows: Any) -> Any:
+        return np.broadcast_to(np.asarray(values).astype(float, casting="same_kind", copy=False), self.nrows)
+
+    @PandasMaterializer.override
+    def _get_columns_for_term(self, factors: list[dict[str, Any]], spec: Any, scale: float = 1) -> dict[str, _Column]:
+        if not all(factors):  # one has a single level, and so no contrasts
+            return {}
+        stacked = (
+            scipy.sparse.hstack(own) if scipy.sparse.issparse(own[0]) else np.column_stack(own)
+            for own in (list(factor.values()) for factor in factors)
+        )
+        block = scale * reduce(blocks.interaction, stacked)
+        names = (":".join(reversed(parts)) for parts in product(*reversed(factors)))
+        return {name: _Column(block, place) for place, name in enumerate(names)}
+
+    @PandasMaterializer.override
+    def _combine_columns(self, cols: Any, spec: Any, drop_rows: Any) -> Block:
+        columns = (column for _, column in cols if isinstance(column, _Column))  # all but the intercept
+        runs = (list(run) for _, run in groupby(columns, lambda column: id(column.block)))
+        return blocks.joined([run[0].block[:, [column.place for column in run]] for run in runs], self.nrows)
+
+
+def _source(columns: Columns) -> _Materializer:
     data = {
         name: values if levels is None else pd.Categorical.from_codes(values.astype(int), pd.Index(list(levels)))
         for name, values, levels in zip(columns.names, columns.values.T, columns.levels, strict=True)
     }
-    return PandasMaterializer(pd.DataFrame(data, index=range(len(columns.values))), context=FUNCTIONS)
+    return _Materializer(pd.DataFrame(data, index=range(len(columns.values))), context=FUNCTIONS)
 
 
 @contextmanager
@@ -186,12 +223,12 @@ def _evaluating(failure: str) -> Iterator[None]:
             raise InputError(f"{failure}. {error}" + f" {SCOPE}" * is_unknown) from error
 
 
-def _materialized(spec: Any, columns: Columns, rows: checks.Labels) -> tuple[np.ndarray, Any, list[np.ndarray]]:
+def _materialized(spec: Any, columns: Columns, rows: checks.Labels) -> tuple[Block, Any, list[np.ndarray]]:
     """The design without the intercept, ``spec`` with what it has learnt, and the categorical factors' codes."""
     source = _source(columns)
     with _evaluating("The formula cannot be applied to the frame"):
         matrix: Any = source.get_model_matrix(spec)
-        X, spec = np.asarray(matrix.__wrapped__).astype(float, casting="same_kind"), matrix.model_spec
+        X, spec = matrix.__wrapped__, matrix.model_spec
     categories = []
     for factor, contrasts in spec.factor_contrasts.items():
         values, levels = pd.Series(source.factor_cache[factor.expr].values.__wrapped__), tuple(contrasts.levels)
@@ -201,19 +238,23 @@ def _materialized(spec: Any, columns: Columns, rows: checks.Labels) -> tuple[np.
             raise frames.unseen_level(factor.expr, values.tolist()[row], checks.label(rows, row), levels)
         if hidden := [level for level in levels if str(level).startswith("__")]:
             raise InputError(f"A formula would skip the level {hidden[0]!r} of {factor.expr} for its __. Rename it.")
-    return X[:, sum(not term.degree for term in spec.formula) :], spec, categories
+    return X, spec, categories
 
 
-def _is_repeatable(term: Any, spec: Any, columns: Columns, values: np.ndarray) -> bool:
-    """Whether the term's extreme rows have the same ``values`` alone as in company, as ``x - x.mean()`` has not."""
-    if all(factor.eval_method is not Factor.EvalMethod.PYTHON for factor in term.factors):
+def _is_repeatable(term: Any, spec: Any, columns: Columns, X: Block, places: slice) -> bool:
+    """Whether the term's extreme rows have the same values alone as in company, as ``x - x.mean()`` has not."""
+    code = [factor.expr for factor in term.factors if factor.eval_method is Factor.EvalMethod.PYTHON]
+    if all(re.fullmatch(r"(C|onehot)\(\w+\)", expr) for expr in code):  # a trial is slow with many levels
         return True
     own = pickle.loads(pickle.dumps(spec)).subset([term])
-    for row in {values[:, 0].argmin(), values[:, 0].argmax()}:
+    values = X[:, places]
+    first, largest = blocks.dense(values[:, :1]), blocks.dense(abs(values).max(axis=0))
+    for row in {first.argmin(), first.argmax()}:
         try:
-            alone = _materialized(own, columns._replace(values=columns.values[[row]]), None)[0]
+            alone = blocks.dense(_materialized(own, columns._replace(values=columns.values[[row]]), None)[0])
         except InputError:
             return False
-        if alone.shape != (1, values.shape[1]) or np.any(~(abs(alone - values[row]) <= 1e-10 * abs(values).max(0))):
+        together = blocks.dense(values[[row]])
+        if alone.shape != together.shape or np.any(~(abs(alone - together) <= 1e-10 * largest)):
             return False
     return True

@@ -15,7 +15,6 @@ from jaxshrink.inputs.schema import Levels
 
 NUMERAL = re.compile(r"[\s$€£¥(<>+\-]*[.,]?\d[\d\s.,']*([eE][+\-]?\d+)?[\s$€£¥%)]*")
 MANY_LEVELS = 50  # beyond this, text that seldom repeats is taken for an identifier
-MOST_INDICATORS = 2**31  # entries for one categorical: 16 GB
 
 
 class Frame:
@@ -142,11 +141,6 @@ def require_categories(frame: Frame, columns: Columns, declared: Iterable[str], 
                 f"Column {name!r} has {len(levels)} different texts in {len(places)} rows, such as {levels[0]!r}, as "
                 f"identifiers or dates would. Leave it out, or convert it. {way_out}"
             )
-
-
-def require_room(name: str, n_levels: int, n: int) -> None:
-    if n_levels * n > MOST_INDICATORS:
-        raise InputError(f"{name} has {n_levels} levels, too many to encode for {n} rows. Merge the rare ones.")
 
 
 def require_distinct(names: Iterable[str]) -> None:

@@ -1,8 +1,8 @@
 """Encoding a frame that has no formula: numbers stay, and each categorical becomes indicators of its levels."""
 
-import numpy as np
+import scipy.sparse
 
-from jaxshrink.inputs import frames
+from jaxshrink.inputs import blocks
 from jaxshrink.inputs.frames import Columns
 from jaxshrink.inputs.schema import Encoding, Schema, Term
 
@@ -18,7 +18,6 @@ def learn(columns: Columns, intercept: bool) -> Schema:
         if levels is None:
             own = [name]
         else:
-            frames.require_room(f"Column {name!r}", len(levels), len(columns.values))
             own = [f"{name}[T.{level}]" for level in levels[1:]] if intercept else [f"{name}[{x}]" for x in levels]
             intercept = True
         if own:
@@ -28,13 +27,16 @@ def learn(columns: Columns, intercept: bool) -> Schema:
     return Schema(len(names), tuple(names), encoding=encoding)
 
 
-def encode(columns: Columns, schema: Schema) -> np.ndarray:
-    """The design (n, p), from columns that have the training levels."""
+def encode(columns: Columns, schema: Schema) -> blocks.Block:
+    """The design (n, p), from columns that have the training levels. It is sparse if large and mostly zeros."""
     if schema.encoding is None:
         return columns.values
-    X = np.empty((len(columns.values), schema.n_columns))
-    places = {name: j for j, name in enumerate(columns.names)}
+    places, parts = {name: j for j, name in enumerate(columns.names)}, []
     for term in schema.terms:
-        values, levels = columns.values[:, [places[term.name]]], columns.levels[places[term.name]]
-        X[:, term.columns] = values if levels is None else values == np.arange(len(levels))[-len(term.columns) :]
-    return X
+        values, levels = columns.values[:, places[term.name]], columns.levels[places[term.name]]
+        if levels is None:
+            parts.append(values[:, None])
+        else:
+            coding = scipy.sparse.eye_array(len(levels), format="csr")[:, -len(term.columns) :]
+            parts.append(coding[values.astype(int)])
+    return blocks.joined(parts, len(columns.values))
