@@ -3,8 +3,10 @@ VENV ?= .venv
 # Extra requirements, such as a version of JAX.
 PINS ?=
 BIN := $(VENV)/bin
+# adelie needs an older NumPy than JAX does.
+ADELIE_VENV ?= .venv-adelie
 
-.PHONY: demo test lint notebooks race
+.PHONY: demo test lint notebooks race scale accelerator
 
 demo: $(VENV)/installed
 	$(BIN)/python notebooks/quickstart.py
@@ -20,8 +22,16 @@ lint: $(VENV)/installed
 notebooks: $(VENV)/installed
 	for notebook in $(filter-out %/quickstart.py,$(wildcard notebooks/*.py)); do $(BIN)/python $$notebook || exit; done
 
-race: $(VENV)/installed
-	$(BIN)/python benchmarks/race.py
+race: $(VENV)/installed $(ADELIE_VENV)/installed
+	ADELIE_PYTHON=$(ADELIE_VENV)/bin/python $(BIN)/python benchmarks/race.py
+
+scale accelerator: $(VENV)/installed
+	$(BIN)/python benchmarks/$@.py
+
+$(ADELIE_VENV)/installed:
+	$(PYTHON) -m venv $(ADELIE_VENV)
+	$(ADELIE_VENV)/bin/python -m pip install --quiet adelie
+	touch $@
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,124 +1,108 @@
-"""Cross-validation by jaxshrink and by R's cv.glmnet on the same data, lams and folds, with the accuracy of both.
+"""jaxshrink against glmnet, adelie, skglm and scikit-learn on the same data, lams and folds, with each one's accuracy.
 
-    python benchmarks/race.py [--seed N] [--repeats N] [WORKLOAD ...]
+    python benchmarks/race.py                                     # everything
+    python benchmarks/race.py ridge poisson --sides jaxshrink     # time these again, and reuse the rest
+    python benchmarks/race.py --sides                             # only print the table and draw the chart
 
-Each workload runs in a fresh process, so its first call includes all compilation. After that the two sides take turns,
-and each is given its least time. Needs Rscript with glmnet, on PATH or named by $RSCRIPT.
+Results are kept in build/, and the chart is docs/performance.png. jaxshrink runs each workload in a fresh process, so
+its first call includes all compilation. A peer is stopped once it is slower than glmnet or than another peer.
+
+Needs the `benchmarks` extra; Rscript with glmnet, on PATH or named by $RSCRIPT; and an interpreter that has adelie,
+named by $ADELIE_PYTHON.
 """
 
 import argparse
-import multiprocessing
-import os
-import subprocess
-import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
+import json
+import math
+import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+import report
+from contestants import run_glmnet, run_jaxshrink
+from peers import PEERS, run_peer
+from timing import in_fresh_process, least, timed
+from workloads import FOLDS, WORKLOADS, Problem, Workload, simulate, stacked, violation
 
-import jaxshrink as js
-
-FAMILIES = {
-    "gaussian": (js.Gaussian(), lambda eta: eta),
-    "binomial": (js.Binomial(), expit),
-    "poisson": (js.Poisson(), np.exp),
-}
-
-
-class Workload(NamedTuple):
-    family: str
-    rows: int
-    columns: int
-    depth: float  # the last lam over the first
-    l1_ratio: float = 1.0
+ROOT = Path(__file__).resolve().parents[1]
+SIDES = ["jaxshrink", "glmnet", *PEERS]
 
 
-WORKLOADS = {
-    "gaussian_small": Workload("gaussian", 1_000, 100, 1e-3),
-    "gaussian_tall": Workload("gaussian", 20_000, 500, 1e-3),
-    "gaussian_wide": Workload("gaussian", 500, 20_000, 1e-2),
-    "logistic_tall": Workload("binomial", 20_000, 200, 1e-3),
-    "logistic_wide": Workload("binomial", 500, 10_000, 5e-2),
-    "gaussian_square": Workload("gaussian", 1_000, 1_000, 1e-3),
-    "elastic_net": Workload("gaussian", 10_000, 300, 1e-3, l1_ratio=0.5),
-    "ridge": Workload("gaussian", 10_000, 300, 1e-4, l1_ratio=0.0),
-    "poisson": Workload("poisson", 10_000, 100, 1e-3),
-}
+def matmul_rate() -> float:
+    """Floating-point operations a second in a large float64 product."""
+    A, B = np.random.default_rng(0).standard_normal((2, 2_000, 2_000))
+    return 2 * len(A) ** 3 / least(lambda: timed(lambda: A @ B)[0])
 
 
-def simulate(workload: Workload, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """X with all correlations 0.5, y from effects that alternate in sign and die away, and 100 lams."""
-    rng, (family, n, p, depth, l1_ratio) = np.random.default_rng(seed), workload
-    X = rng.standard_normal((n, p)) + rng.standard_normal((n, 1))
-    eta = X @ (-np.exp(-0.1)) ** np.arange(p)
-    eta = (eta - eta.mean()) / eta.std()
-    if family == "gaussian":
-        y = 3 * eta + rng.standard_normal(n)
-        y /= y.std()  # glmnet divides the ridge part of its penalty by this
-    else:
-        y = rng.binomial(1, expit(3 * eta)) if family == "binomial" else rng.poisson(np.exp(eta))
-    entry = np.abs((y - y.mean()) @ X / X.std(0)).max()
-    return X, y.astype(float), entry / max(l1_ratio, 0.01) * np.geomspace(1, depth, 100)
+def unavoidable_flops(problem: Problem, params: np.ndarray) -> float:
+    """Those of the matrix products that certifying every fit takes, however the fits are found.
+
+    Tall Gaussian problems need one symmetric Gram matrix, and its product with each fit. Any other needs, for each
+    fit, the linear predictor from its non-zero coefficients and one full gradient.
+    """
+    (n, p), coef = problem.X.shape, params[:, 1:]
+    paths = 1 if problem.folds is None else 1 + FOLDS
+    if problem.family == "gaussian" and n >= p:
+        return n * p**2 + paths * 2 * p * coef.size
+    return paths * 2 * n * (int(np.count_nonzero(coef)) + coef.size)
 
 
-def violation(workload: Workload, X: np.ndarray, y: np.ndarray, lams: np.ndarray, params: np.ndarray) -> float:
-    """The worst breach of the optimality conditions, over lam, by ``params`` (L, 1 + p) with the intercept first."""
-    lams, u = lams[: len(params), None], params[:, 1:] * X.std(0)
-    residuals = y - FAMILIES[workload.family][1](params[:, :1] + params[:, 1:] @ X.T)
-    pull = residuals @ ((X - X.mean(0)) / X.std(0)) / lams - (1 - workload.l1_ratio) * u
-    excess = np.abs(pull - workload.l1_ratio * np.sign(u)) - workload.l1_ratio * (u == 0)
-    return max(excess.max(), np.abs(residuals.sum(1, keepdims=True) / lams).max())
+def time_jaxshrink(workload: Workload, seed: int) -> dict[str, float]:
+    problem = simulate(workload, seed)
+    first, path = timed(lambda: run_jaxshrink(problem))
+    seconds = least(lambda: timed(lambda: run_jaxshrink(problem))[0])
+    params, (rows, columns) = stacked(path.intercept, path.coef), problem.X.shape
+    sizes = {"rows": rows, "columns": columns, "flops": unavoidable_flops(problem, params)}
+    return {"seconds": seconds, "first": first, "violation": violation(problem, params)} | sizes
 
 
-def run_glmnet(workload: Workload, **arrays: np.ndarray) -> tuple[float, np.ndarray]:
-    """Its seconds, and its fits on all rows."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, values in arrays.items():
-            values.astype(float).tofile(Path(folder, name))
-        script = [os.environ.get("RSCRIPT", "Rscript"), Path(__file__).resolve().with_name("glmnet.R")]
-        seconds = subprocess.check_output([*script, workload.family, str(workload.l1_ratio)], cwd=folder)
-        return float(seconds), np.fromfile(Path(folder, "params")).reshape(-1, 1 + workload.columns)
+def time_glmnet(workload: Workload, seed: int) -> dict[str, float]:
+    problem = simulate(workload, seed)
+    seconds, params = run_glmnet(problem)
+    return {"seconds": seconds, "violation": violation(problem, params)}
 
 
-def race(name: str, seed: int, repeats: int) -> str:
-    """One row of the table."""
-    workload = WORKLOADS[name]
-    (X, y, lams), folds = simulate(workload, seed), np.arange(workload.rows) % 10
-    prior = {0: js.GaussianPrior(), 1: js.LaplacePrior()}.get(workload.l1_ratio, js.ElasticNetPrior(workload.l1_ratio))
-
-    def run_ours() -> tuple[float, np.ndarray]:
-        start = time.perf_counter()
-        path = js.cross_validate(X, y, FAMILIES[workload.family][0], prior, lams=lams, folds=folds).path
-        return time.perf_counter() - start, np.column_stack([path.intercept, path.coef])
-
-    first, _ = run_ours()
-    turns = [(run_ours(), run_glmnet(workload, X=X, y=y, lams=lams, folds=folds)) for _ in range(repeats)]
-    (ours, our_fits), (theirs, their_fits) = (min(side, key=lambda run: run[0]) for side in zip(*turns, strict=True))
-    accuracy = (f"{violation(workload, X, y, lams, fits):.0e}" for fits in (our_fits, their_fits))
-    cells = (
-        f"`{name}`",
-        f"{workload.rows:,} x {workload.columns:,}",
-        f"{theirs:.3g}",
-        f"{ours:.2g}",
-        f"{theirs / ours:.1f}",
-    )
-    return "| " + " | ".join([*cells, f"{first:.2g}", *accuracy]) + " |"
+def time_to_beat(row: report.Row, peer: str) -> float:
+    return min(result["seconds"] for side, result in row.items() if side not in ("jaxshrink", peer))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    parser.add_argument("--sides", nargs="*", choices=SIDES, default=SIDES, help="those to time")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shrink", type=float, default=1, help="divide the sizes by this, and chart to build/")
     options = parser.parse_args()
-    print("| workload | shape | cv.glmnet, s | jaxshrink, s | ratio | first call, s | our violation | glmnet's |")
-    print("|---|---|" + "--:|" * 6)
-    for name in options.workloads:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            print(fresh.submit(race, name, options.seed, options.repeats).result(), flush=True)
+    if unknown := set(options.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()}")
+
+    file = ROOT / "build" / f"race_seed{options.seed}_shrink{options.shrink:g}.json"
+    file.parent.mkdir(exist_ok=True)
+    rows: dict[str, report.Row] = {name: {} for name in WORKLOADS}
+    rows |= json.loads(file.read_text()) if file.exists() else {}
+
+    def record(name: str, side: str, result: dict[str, float]) -> None:
+        rows[name][side] = result
+        file.write_text(json.dumps(rows, indent=1))
+
+    chosen = {name: WORKLOADS[name].shrunk(options.shrink) for name in options.workloads}
+    peers = [peer for peer in PEERS if peer in options.sides]
+    rate = matmul_rate() if "jaxshrink" in options.sides else math.nan
+    for name, workload in chosen.items():
+        rows[name] = {side: result for side, result in rows[name].items() if side not in options.sides}
+        if "jaxshrink" in options.sides:
+            record(name, "jaxshrink", in_fresh_process(time_jaxshrink, workload, options.seed) | {"rate": rate})
+        if "glmnet" in options.sides or (peers and "glmnet" not in rows[name]):  # it sets the peers' limit
+            record(name, "glmnet", time_glmnet(workload, options.seed))
+        print(name, {side: round(result["seconds"], 3) for side, result in rows[name].items()}, file=sys.stderr)
+    for peer in peers:
+        jobs = ((name, simulate(chosen[name], options.seed), time_to_beat(rows[name], peer)) for name in chosen)
+        for name, result in run_peer(peer, jobs).items():
+            record(name, peer, result)
+
+    if complete := {name: row for name, row in rows.items() if {"jaxshrink", "glmnet"} <= set(row)}:
+        print(report.table(complete))
+        report.draw(complete, ROOT / "docs/performance.png" if options.shrink == 1 else file.with_suffix(".png"))
 
 
 if __name__ == "__main__":
