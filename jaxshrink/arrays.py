@@ -4,6 +4,7 @@ XLA takes tens of milliseconds to compile each operation, which is far longer th
 to run. So that bookkeeping is written once against `namespace`, and runs in NumPy whenever its values can be seen.
 """
 
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -56,3 +57,13 @@ def stacked(values: list[Any], axis: int = 0) -> Any:
     if len(values) == 1:  # with no copy
         return jax.tree.map(lambda part: namespace(part).expand_dims(part, axis), values[0])
     return jax.tree.map(lambda *parts: namespace(parts).stack(parts, axis), *values)
+
+
+def unstacked(values: Any) -> list[Any]:
+    """Undo `stacked`."""
+    return [jax.tree.map(itemgetter(k), values) for k in range(len(jax.tree.leaves(values)[0]))]
+
+
+def selected(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """``where`` on each leaf of two like pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxshrink.arrays import fetched, first, namespace, stacked
+from jaxshrink.arrays import fetched, first, local, namespace, stacked
 from jaxshrink.errors import Status
 from jaxshrink.fitting import grids
 from jaxshrink.fitting.scaling import Coordinates, in_user_units, standardized
@@ -105,8 +105,16 @@ def _visible_grid(problem: Problem, task: Task, settings: Settings, n_columns: i
     return task.starting_at(empty), grids.default_lams(whole, empty, problem.weights, n_columns)
 
 
+def _mean_deviances(rows: Rows, thetas: Any) -> Any:
+    if rows.likelihood.least_squares and isinstance(columns := local(rows.columns), np.ndarray):
+        residuals = np.tensordot(thetas, columns, 1)  # sooner done than compiled
+        residuals -= rows.y[:, None]
+        return np.square(residuals, out=residuals) @ rows.weights
+    return fetched(_any_mean_deviances(rows, thetas))
+
+
 @jax.jit
-def _mean_deviances(rows: Rows, thetas: Array) -> Array:
+def _any_mean_deviances(rows: Rows, thetas: Array) -> Array:
     def of_response(y: Array, etas: Array) -> Array:
         return jax.vmap(rows.for_response(y).deviances)(etas).sum(-1)
 
@@ -118,7 +126,7 @@ def _reported(
 ) -> tuple[Any, ...]:
     """The fields of `Estimates` from ``coef`` on, with a leading axis of lanes: for the last two, just the first."""
     thetas, penalty = solution.theta[0], first(task.lanes.penalty)
-    deviance = fetched(_mean_deviances(task.rows, thetas)) * problem.weights.sum()
+    deviance = _mean_deviances(task.rows, thetas) * problem.weights.sum()
     df = degrees_of_freedom(task.rows, penalty, thetas, lams, size) if solution.df is None else solution.df[0]
     status = namespace(thetas).where(coordinates.shareable[:, None, None], solution.status, int(Status.NOT_CONVERGED))
     return *in_user_units(solution.theta, problem, coordinates), status, solution.kkt, deviance[None], df[None]

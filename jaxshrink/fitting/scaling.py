@@ -172,11 +172,16 @@ def in_solver_units(coef: Any, intercept: Any, coordinates: Coordinates) -> Any:
 
 
 def in_user_units(theta: Any, problem: Problem, coordinates: Coordinates) -> tuple[Any, Any]:
-    """``theta`` (F, R, L, [K,] m) as coefficients (F, R, L, [K,] p) and intercepts (F, R, L, [K])."""
+    """``theta`` (F, R, L, [K,] m) as coefficients (F, R, L, [K,] p) and intercepts (F, R, L, [K]).
+
+    A NumPy ``theta`` may be overwritten, since a copy can take longer than a wide fit's products.
+    """
     (centre, unit, origin, baseline), xp = coordinates[:4], namespace(theta)
-    coef = theta[..., 1:] / unit
-    if is_traced(origin) or origin.any() or problem.lower is not None:
-        coef = coef + origin
+    if not is_traced(theta, origin) and not origin.any() and problem.lower is None:
+        coef = np.require(theta[..., 1:], requirements="W")
+        coef /= unit
+    else:
+        coef = theta[..., 1:] / unit + origin
         # Exactly on a limit, or exactly 0, where the change of units would round.
         for exact in (0.0,) if problem.lower is None else (0.0, problem.lower, problem.upper):
             coef = xp.where(theta[..., 1:] == (exact - origin) * unit, constant(exact) + (coef - constant(coef)), coef)

@@ -1,5 +1,6 @@
 """A checked problem: numbers and objectives, with no names."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -56,7 +57,8 @@ class Problem(PyTree):
             return self
         n, p = self.X.shape
         order = np.arange(n) if order is None else order
-        rows, columns = (round_up(n, 128), round_up(p + 1, 16) - 1) if n * p <= SMALL else (n, p)
+        is_small = n * p * math.prod(self.likelihood.eta_shape) <= SMALL
+        rows, columns = (round_up(n, 128), round_up(p + 1, 16) - 1) if is_small else (n, p)
         prior = _widened(self.prior, columns - p)
         if prior is None and self.prior is not None:
             prior, columns = self.prior, p

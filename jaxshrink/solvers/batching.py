@@ -34,11 +34,12 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: bool) -> Any:
+def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: bool, whole: bool = True) -> Any:
     """``function(lane, *shared)``, compiled, for each lane on the leading axis of ``lanes``; the results are stacked.
 
     ``vmap`` runs every lane for as long as the slowest, which an accelerator can afford and a CPU cannot. A CPU takes
-    them in turn, and outside a transformation on all its cores at once.
+    them in turn, and outside a transformation on all its cores at once. There, unless ``whole``, the function itself runs
+    in Python and compiles what it needs.
     """
     count = len(jax.tree.leaves(lanes)[0])
     if count > 1 and (side_by_side or is_traced(lanes, shared)):
@@ -48,7 +49,8 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
     lanes = fetched(lanes)
 
     def run(index: int) -> Any:
-        return fetched(_alone(function, jax.tree.map(lambda part: part[index], lanes), shared))
+        lane = jax.tree.map(lambda part: part[index], lanes)
+        return fetched(_alone(function, lane, shared) if whole else function(lane, *shared))
 
     return stacked(list(progress.shown(on_threads(run, range(count)), "fits", count)))
 

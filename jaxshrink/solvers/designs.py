@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array, lax
 
-from jaxshrink.arrays import is_traced, local
+from jaxshrink.arrays import is_traced, local, stacked
 from jaxshrink.pytrees import PyTree, static
 
 WORKSPACE = 2**24  # the most entries in a temporary copy of some columns
@@ -107,9 +107,20 @@ def gram(columns: Columns, weights: Any) -> Any:
             matrix, shift = columns.by_column.in_scipy(columns.shape), np.asarray(columns.shift)
             cross = np.outer(matrix @ weights - weights.sum() * shift / 2, shift)
             return (matrix * weights @ matrix.T).toarray() - cross - cross.T
-        if isinstance(values := local(columns), np.ndarray) and weights.min() >= 0:
-            return _symmetric(values, weights)
+        if isinstance(values := local(columns), np.ndarray) and not weights.min() < 0 < weights.max():
+            return np.sign(weights.sum()) * _symmetric(values, abs(weights))
     return _by_blocks(columns, weights, min(m, 16 if is_sparse else max(32, WORKSPACE // n)))
+
+
+def class_gram(columns: Columns, weights: Any) -> Any:
+    """`gram` for ``weights`` (n,); for symmetric ``weights`` (K, K, n), the matrix (K m, K m) of each pair's `gram`."""
+    if weights.ndim == 1:
+        return gram(columns, weights)
+    pairs, place = np.triu_indices(len(weights)), np.zeros(weights.shape[:2], int)
+    place[pairs] = place.T[pairs] = range(len(pairs[0]))
+    of_pair = partial(gram, columns)
+    blocks = lax.map(of_pair, weights[pairs]) if is_traced(weights) else stacked(list(map(of_pair, weights[pairs])))
+    return blocks[place].swapaxes(1, 2).reshape(len(weights) * len(columns), -1)
 
 
 def _symmetric(columns: np.ndarray, weights: np.ndarray) -> Any:

@@ -30,10 +30,14 @@ class Factored(NamedTuple):
     @classmethod
     def at(cls, loss: Loss, penalty: Penalty, theta: Array, lam: Array, caution: Array) -> Self:
         """The model at ``theta``, with ``caution`` times the usual damping."""
+        hessian = loss.hessian(theta, convex=caution > 1) + penalty.smooth_hessian(theta, lam)
+        return cls.of(hessian, penalty, theta, lam, caution)
+
+    @classmethod
+    def of(cls, hessian: Array, penalty: Penalty, theta: Array, lam: Array, caution: Array) -> Self:
+        """The same from the objective's ``hessian`` (theta.size, theta.size)."""
         damping = jnp.broadcast_to(damping_for(penalty, lam, caution), theta.shape)
-        tableau = pivoting.unswept(
-            loss.hessian(theta, convex=caution > 1) + penalty.smooth_hessian(theta, lam), damping.ravel()
-        )
+        tableau = pivoting.unswept(hessian, damping.ravel())
         moving = penalty.moving(theta, lam).ravel()
         if not penalty.has_corners:
             return cls(pivoting.swept_on(tableau, moving))

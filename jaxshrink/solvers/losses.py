@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxshrink.arrays import local
 from jaxshrink.objectives import Likelihood
-from jaxshrink.solvers.designs import Columns, gram, squares
+from jaxshrink.solvers.designs import Columns, SparseColumns, class_gram, gram, squares
 
 
 class Point(NamedTuple):
@@ -41,7 +41,10 @@ class Rows(NamedTuple):
 
     def pulled(self, by_row: Array) -> Array:
         """Each column's product (m,) or (K, m) with ``by_row`` (n,) or (K, n)."""
-        return (local(self.columns) @ by_row.T).T
+        columns = local(self.columns)
+        if by_row.ndim == 2 and not isinstance(columns, SparseColumns) and len(columns) > by_row.shape[1]:
+            return by_row @ columns.T  # faster with the long side last
+        return (columns @ by_row.T).T
 
     def take(self, index: Any) -> Self:
         """The same loss on some of the columns."""
@@ -83,21 +86,12 @@ class Rows(NamedTuple):
     def at(self, theta: Array) -> Point:
         return self.at_eta(self.eta(theta))
 
-    def near(self, known: Point, origin: Array, theta: Array) -> Point:
-        """`at` for less work: the gradient is exact, and the rest estimated from the ``known`` point at ``origin``."""
-        slopes = lax.optimization_barrier(self.slopes(self.eta(theta)))
-        gradient = self.pulled(slopes)
-        value = known.value + jnp.sum((known.gradient + gradient) * (theta - origin)) / 2
-        return Point(value, gradient, jnp.abs(slopes).sum(), known.curvature)
-
     def hessian_at(self, eta: Array, convex: Array | bool = False) -> Array:
         """``X'WX`` (theta.size, theta.size) at ``eta``; if ``convex``, without the rows of negative curvature."""
         curvatures = self.curvatures(eta)
         if eta.ndim == 1:
-            return gram(self.columns, jnp.where(convex & (curvatures < 0), 0, curvatures))
-        classes, m = len(eta), len(self.columns)
-        blocks = lax.map(lambda weights: gram(self.columns, weights), curvatures.reshape(classes**2, -1))
-        return blocks.reshape(classes, classes, m, m).swapaxes(1, 2).reshape(classes * m, classes * m)
+            curvatures = jnp.where(convex & (curvatures < 0), 0, curvatures)
+        return class_gram(self.columns, curvatures)
 
     def hessian(self, theta: Array, convex: Array | bool = False) -> Array:
         return self.hessian_at(self.eta(theta), convex)

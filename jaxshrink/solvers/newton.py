@@ -8,18 +8,16 @@ and a line search. That also serves a likelihood that is not concave.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
 
+from jaxshrink.arrays import selected
 from jaxshrink.solvers.certificate import Settings, Solution, descends, verdict, violations, with_prior, yardstick
 from jaxshrink.solvers.factored import FEW_PARAMETERS, Factored
 from jaxshrink.solvers.losses import Loss, Point, Rows
 from jaxshrink.solvers.matrix_free import MatrixFree
 from jaxshrink.solvers.penalty import Penalty
 
-TEAM = "team"  # the vmap axis of fits that step together
 SLOW = 0.2  # a step that leaves more than this share of the violation calls for a new Hessian
 RUNAWAY = 50  # steps after which a fit that has no gradient left, and still moves, never will arrive
 
@@ -52,33 +50,14 @@ def walk(
     start: Array,
     settings: Settings,
     method: type[Model] = Factored,
-    leader: int | None = None,
 ) -> Solution:
-    """Solve at each of ``lams`` (L,) in turn, from ``start``. A fit that fails does not pass on its state.
-
-    With a ``leader``, the call is one of many under ``vmap`` on the axis `TEAM`. They step together, so that their
-    gradients are one matrix product, and all borrow the Hessian of the member with that index. A member that fails
-    drops out for the rest of its grid.
-    """
+    """Solve at each of ``lams`` (L,) in turn, from ``start``. A fit that fails does not pass on its state."""
     tol, eps = settings.tol, jnp.finfo(start.dtype).eps
     is_glm = isinstance(loss, Rows) and not loss.likelihood.least_squares
-    always_refactor = method is MatrixFree or (is_glm and start.size <= FEW_PARAMETERS and leader is None)
-
-    def anyone(value: Array) -> Array:
-        return value if leader is None else lax.all_gather(value, TEAM).max()
+    always_refactor = method is MatrixFree or (is_glm and start.size <= FEW_PARAMETERS)
 
     def refactor(state: _State, lam: Array) -> Model:
-        if leader is None or not isinstance(loss, Rows):
-            return method.at(loss, penalty, state.theta, lam, state.caution)
-        own = loss.weights, penalty, state.theta, lam
-        weights, its_penalty, theta, lam = jax.tree.map(lambda part: lax.all_gather(part, TEAM)[leader], own)
-        return method.at(loss._replace(weights=weights), its_penalty, theta, lam, anyone(state.caution))
-
-    def propose(model: Model, *problem: Any) -> tuple[Model, Array]:
-        if leader is None or settings.side_by_side:
-            return model.minimize(loss, *problem)
-        # Under vmap every member would pivot for as long as the slowest.
-        return sequential_vmap(lambda model, *problem: model.minimize(None, *problem))(model, *problem)
+        return method.at(loss, penalty, state.theta, lam, state.caution)
 
     def examine(state: _State, model: Model, trial: Array, objective: Point, lam: Array, stationary: Array) -> Any:
         """Whether the ``trial`` is the answer, and whether there can be one. A small gradient proves neither."""
@@ -98,18 +77,17 @@ def walk(
         return passed, exists
 
     def step(state: _State, lam: Array) -> _State:
-        fresh = always_refactor or anyone(state.stale & state.exists)
+        fresh = always_refactor or state.stale
         model = refactor(state, lam) if always_refactor else lax.cond(fresh, refactor, lambda s, _: s.model, state, lam)
         theta, old = state.theta, with_prior(state.point, penalty, state.theta, lam)
         slack = tol / 8 * yardstick(old, penalty, theta, lam, tol)
-        model, trial = propose(model, penalty, theta, old.gradient, lam, slack)
+        model, trial = model.minimize(loss, penalty, theta, old.gradient, lam, slack)
         share = jnp.ones_like(lam)
-        if leader is None and (is_glm or method is MatrixFree or not penalty.is_diagonal):
+        if is_glm or method is MatrixFree or not penalty.is_diagonal:
             share = _line_search(loss, penalty, theta, trial - theta, lam, state.caution > 1)
             trial = jnp.where(share < 1, theta + share * (trial - theta), trial)
 
-        # A member of a team that misjudges a step only drops out, so it can skip the costly exact value.
-        point = loss.at(trial) if leader is None or not isinstance(loss, Rows) else loss.near(state.point, theta, trial)
+        point = loss.at(trial)
         new = with_prior(point, penalty, trial, lam)
         before, kkt = (violations(at, penalty, where, lam, tol).max() for at, where in ((old, theta), (new, trial)))
         change = jnp.sum((old.gradient + new.gradient) * (trial - theta)) / 2 + penalty.rough_change(theta, trial, lam)
@@ -118,10 +96,8 @@ def walk(
         # One more step costs a lone fit little, and about doubles its correct digits.
         polished = len(lams) > 1 or (kkt <= tol**2.5) | state.passed | (state.iteration + 1 >= settings.max_iter)
         slow = ~passed & ~(kkt < SLOW * before)
-        if leader is not None:  # a borrowed Hessian is not improved by borrowing it again
-            slow &= ~fresh & (state.iteration < 2)
 
-        theta, point, kkt = _select(accepted, (trial, point, kkt), (theta, state.point, before))
+        theta, point, kkt = selected(accepted, (trial, point, kkt), (theta, state.point, before))
         caution, stale = (
             _next_caution(state.caution, accepted, fresh, slow, share),
             ~accepted | (state.caution > 1) | slow,
@@ -131,12 +107,12 @@ def walk(
 
     def solve(previous: _State, lam: Array) -> tuple[_State, Solution]:
         def unfinished(state: _State) -> Array:
-            return anyone(~state.converged & state.exists & (state.iteration < settings.max_iter))
+            return ~state.converged & state.exists & (state.iteration < settings.max_iter)
 
         end = lax.while_loop(unfinished, lambda state: step(state, lam), previous)
         ok = end.converged & end.exists
-        theta, point = _select(ok, (end.theta, end.point), (previous.theta, previous.point))
-        carried = _State.at(theta, point, end.model)._replace(stale=end.stale | ~ok, exists=ok | (leader is None))
+        theta, point = selected(ok, (end.theta, end.point), (previous.theta, previous.point))
+        carried = _State.at(theta, point, end.model)._replace(stale=end.stale | ~ok)
         carried = carried._replace(caution=jnp.where(ok, jnp.maximum(end.caution, 1), 1))
         # With no intercept a lone column can run off, and scaling the Hessian hides that its curvature vanishes.
         runaway = is_glm and ~end.passed & (end.kkt <= 100 * eps) & (end.iteration >= RUNAWAY)
@@ -149,7 +125,7 @@ def walk(
         ahead = jnp.where((penalty.slopes(lam) > 0) & (ahead * last.theta <= 0), 0, ahead)
         starts = last._replace(theta=ahead, point=loss.at(ahead)), last
         there, here = (with_prior(own.point, penalty, own.theta, lam).value for own in starts)
-        state, solution = solve(_select(there < here, *starts), lam)
+        state, solution = solve(selected(there < here, *starts), lam)
         return (state, last.theta), solution
 
     origin = loss.at(start)
@@ -180,7 +156,3 @@ def _line_search(loss: Loss, penalty: Penalty, theta: Array, step: Array, lam: A
 
     zero = jnp.zeros((), theta.dtype)
     return jnp.exp2(lax.fori_loop(0, 24 * wanted, bisect, (zero - 64, zero))[1])
-
-
-def _select(condition: Array, chosen: Any, otherwise: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

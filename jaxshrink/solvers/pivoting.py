@@ -8,6 +8,7 @@ Swept on the set A, with I the rest, a symmetric H becomes
 so one product gives both the minimiser over A and the gradient on I. Changing A by a block is one low-rank update.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxshrink.solvers.penalty import smallest_subgradient
+from jaxshrink.solvers.updates import Updated
 
 BLOCK = 16  # parameters that may enter or leave in one round
 NARROW_BLOCK = 4  # in a tableau of middling size, where few change at each lam and a matrix product is mostly overhead
@@ -24,7 +26,7 @@ PATIENCE = 3  # rounds of block exchanges allowed without a new low in the count
 class Tableau(NamedTuple):
     """A damped Hessian, scaled to a unit diagonal and swept on some of its M parameters."""
 
-    matrix: Array  # (M, M)
+    matrix: Updated  # (M, M)
     swept: Array  # (M,)
     scale: Array  # (M,), the roots of the Hessian's diagonal
     damping: Array  # (M,), added to the unit diagonal so that no pivot is 0
@@ -35,28 +37,29 @@ class Tableau(NamedTuple):
 
     def undetermined(self) -> Array:
         """Which swept parameters are held by the damping and not by the Hessian."""
-        return self.swept & (-jnp.diagonal(self.matrix) * self.damping > 0.01)
+        return self.swept & (-self.matrix.diagonal() * self.damping > 0.01)
 
 
 def unswept(hessian: Array, damping: Array) -> Tableau:
     """The tableau of ``hessian`` (M, M) with nothing swept."""
     diagonal = jnp.abs(jnp.diagonal(hessian))
     scale = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
-    return Tableau(hessian / scale / scale[:, None] + jnp.diag(damping), jnp.zeros(len(scale), bool), scale, damping)
+    matrix = Updated.of(hessian / scale / scale[:, None] + jnp.diag(damping))
+    return Tableau(matrix, jnp.zeros(len(scale), bool), scale, damping)
 
 
 def swept_on(tableau: Tableau, chosen: Array) -> Tableau:
     """Sweep an `unswept` tableau on all ``chosen`` (M,) at once. It holds NaN unless they are positive definite."""
-    identity = jnp.eye(len(chosen), dtype=tableau.matrix.dtype)
-    root = lax.linalg.cholesky(jnp.where(chosen & chosen[:, None], tableau.matrix, identity), symmetrize_input=False)
+    matrix, identity = tableau.matrix.base, jnp.eye(len(chosen), dtype=tableau.scale.dtype)
+    root = lax.linalg.cholesky(jnp.where(chosen & chosen[:, None], matrix, identity), symmetrize_input=False)
     rows = solve_triangular(
-        root, jnp.where(chosen[:, None], jnp.where(chosen, -identity, tableau.matrix), 0), lower=True
+        root, jnp.where(chosen[:, None], jnp.where(chosen, -identity, matrix), 0), lower=True
     )
-    untouched = jnp.where(chosen | chosen[:, None], 0, tableau.matrix)
-    return tableau._replace(matrix=untouched - rows.T @ rows, swept=chosen)
+    untouched = jnp.where(chosen | chosen[:, None], 0, matrix)
+    return tableau._replace(matrix=Updated.of(untouched - rows.T @ rows), swept=chosen)
 
 
-def _invert_pivots(block: Array, direction: Array) -> tuple[Array, Array, Array]:
+def _invert_pivots(block: Array, direction: Array, rank: Array) -> tuple[Array, Array, Array]:
     """Invert ``block`` (B, B) on the entries with a ``direction``, less those that would enter on a tiny pivot.
 
     The first entry is always taken, so that every round makes progress. Returns the inverse, the directions taken, and
@@ -73,33 +76,36 @@ def _invert_pivots(block: Array, direction: Array) -> tuple[Array, Array, Array]
         updated = jnp.where(here | here[:, None], 0, block) - edge * edge[:, None] / row[k]
         return jnp.where(taken, updated, block), jnp.where(here, row[k], pivots)
 
-    block, pivots = lax.fori_loop(0, len(direction), eliminate, (block, jnp.zeros_like(direction)))
+    block, pivots = lax.fori_loop(0, rank, eliminate, (block, jnp.zeros_like(direction)))
     tiny = (direction > 0) & ~(pivots > smallest)
     direction = jnp.where(tiny & (index > 0), 0, direction)
     return -block * jnp.abs(direction * direction[:, None]), direction, tiny.any()
 
 
-def _exchange(matrix: Array, chosen: Array, direction: Array) -> tuple[Array, Array, Array]:
-    """Sweep the ``chosen`` (B,) in (+1), out (-1) or not at all (0). Also returns what `_invert_pivots` found."""
-    rows = matrix[chosen]
-    inverse, direction, singular = _invert_pivots(rows[:, chosen], direction)
-    corrections = direction[:, None] * (chosen[:, None] == jnp.arange(len(matrix)))
-    rows -= corrections
-    if len(chosen) > NARROW_BLOCK:
-        matrix = (matrix - rows.T @ (inverse @ rows)).at[chosen, chosen].add(-2 * direction, unique_indices=True)
-    else:  # The same, spelled out so that it compiles to one pass.
-        solved = sum(column[:, None] * row for column, row in zip(inverse, rows, strict=True))
-        rows, solved, diagonal = lax.optimization_barrier((rows, solved, 2 * sum(corrections)))
-        matrix -= sum(row[:, None] * other for row, other in zip(rows, solved, strict=True))
-        matrix -= jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal, 0)
-    return matrix, direction, singular
+def _exchange(matrix: Updated, chosen: Array, direction: Array) -> tuple[Updated, Array, Array, Callable[..., Array]]:
+    """Sweep the ``chosen`` (B,) in (+1), out (-1) or, at their end, not at all (0).
+
+    Also returns what `_invert_pivots` found, and a function that brings a product with the old matrix up to date.
+    """
+    matrix, rank = matrix.with_room(len(chosen)), jnp.sum(direction != 0, dtype=jnp.int32)
+    old_rows = matrix.rows(chosen)
+    inverse, direction, singular = _invert_pivots(old_rows[:, chosen], direction, rank)
+    marks = direction[:, None] * (chosen[:, None] == jnp.arange(old_rows.shape[1]))
+    rows = old_rows - marks
+
+    def renewed(product: Array, old: Array, new: Array) -> Array:
+        """From ``product``, with ``old`` (M,), to the product with ``new``, which differs only where ``chosen``."""
+        return product + (new - old)[chosen] @ old_rows - (inverse @ (rows @ new)) @ rows - 2 * marks.sum(0) * new
+
+    return matrix.less(rows, inverse, chosen, 2 * direction, rank), direction, singular, renewed
 
 
 class _Round(NamedTuple):
-    matrix: Array
+    matrix: Updated
     swept: Array
     positive: Array  # on which side of its kink each swept parameter is
     point: Array  # feasible throughout; what is not swept stays where this puts it
+    product: Array  # of the matrix and what these three give it
     target: Array  # the minimiser over the swept parameters, feasible or not
     inside: Array  # the target, clipped to those sides and the limits
     push: Array  # the subgradient at the target, where it calls for a parameter to enter
@@ -125,8 +131,10 @@ def minimize_model(
     def reaches(point: Array, target: Array, inside: Array) -> Array:
         return jnp.where(jnp.abs(target - inside) > 0, (inside - point) / (target - point), 2)
 
-    def inspect(matrix: Array, swept: Array, positive: Array, point: Array, *progress: Array) -> _Round:
-        product = matrix @ jnp.where(swept, (gradient + jnp.where(positive, l1, -l1)) / scale, (start - point) * scale)
+    def given(swept: Array, positive: Array, point: Array) -> Array:
+        return jnp.where(swept, (gradient + jnp.where(positive, l1, -l1)) / scale, (start - point) * scale)
+
+    def inspect(matrix: Updated, swept: Array, positive: Array, point: Array, product: Array, *progress: Array) -> _Round:
         target = jnp.where(swept, start + product / scale, point)
         inside = jnp.clip(jnp.where(swept & (l1 > 0) & (positive != (target > 0)), 0, target), lower, upper)
         push = smallest_subgradient(point, gradient - product * scale, l1, lower, upper)
@@ -137,10 +145,10 @@ def minimize_model(
         # One joint reduction compiles to one kernel, where two would make six.
         tallies, empty = (((reach < 2) | (push != 0)).astype(jnp.int32), reach), (jnp.int32(0), reach.dtype.type(2))
         violations, first_edge = lax.reduce(tallies, empty, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (0,))
-        return _Round(matrix, swept, positive, point, target, inside, push, violations, first_edge, *progress)
+        return _Round(matrix, swept, positive, point, product, target, inside, push, violations, first_edge, *progress)
 
     def exchange(state: _Round) -> _Round:
-        matrix, swept, positive, point, target, inside, push, violations, first_edge = state[:9]
+        matrix, swept, positive, point, product, target, inside, push, violations, first_edge = state[:10]
         patience = jnp.where((violations < state.fewest) & (state.patience > 0), PATIENCE, state.patience - 1)
 
         # The careful rule: go towards the target until a parameter meets its edge, and enter only on arrival.
@@ -154,15 +162,17 @@ def minimize_model(
 
         urgency = jnp.where(leaving, jnp.inf, jnp.where(entering, jnp.minimum(jnp.abs(push) / slack, 1e30), 0))
         urgency, chosen = lax.top_k(urgency.astype(jnp.float32), block)
-        direction = jnp.where(urgency == jnp.inf, -1, urgency > 0).astype(matrix.dtype)
-        matrix, direction, singular = _exchange(matrix, chosen, direction)
+        direction = jnp.where(urgency == jnp.inf, -1, urgency > 0).astype(start.dtype)
+        matrix, direction, singular, renewed = _exchange(matrix, chosen, direction)
         positive = jnp.where(swept, positive, jnp.where(point == 0, push < 0, point > 0))
         swept ^= jnp.any((chosen[:, None] == jnp.arange(size)) & (direction[:, None] != 0), axis=0)
         progress = jnp.minimum(violations, state.fewest), jnp.where(singular, 0, patience), state.rounds + 1
-        return inspect(matrix, swept, positive, point, *progress)
+        product = renewed(product, given(*state[1:4]), given(swept, positive, point))
+        return inspect(matrix, swept, positive, point, product, *progress)
 
     eps = jnp.finfo(start.dtype).eps
-    position = tableau.matrix, tableau.swept, jnp.where(start == 0, gradient < 0, start > 0), start
-    begin = inspect(*position, jnp.int32(size + 1), jnp.int32(PATIENCE), jnp.int32(0))
+    position = tableau.swept, jnp.where(start == 0, gradient < 0, start > 0), start
+    progress = jnp.int32(size + 1), jnp.int32(PATIENCE), jnp.int32(0)
+    begin = inspect(tableau.matrix, *position, tableau.matrix @ given(*position), *progress)
     end = lax.while_loop(lambda state: (state.violations > 0) & (state.rounds < 2 * size + 50), exchange, begin)
     return tableau._replace(matrix=end.matrix, swept=end.swept), jnp.where(end.first_edge < 2, end.point, end.target)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,26 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxshrink import progress
-from jaxshrink.arrays import fetched, first, is_traced, namespace, stacked
+from jaxshrink.arrays import first, is_traced, namespace, stacked, unstacked
 from jaxshrink.errors import Status
-from jaxshrink.solvers import bases, direct, lasso, working_sets
+from jaxshrink.solvers import bases, direct, lasso, team, working_sets
 from jaxshrink.solvers.batching import each, in_turn
 from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict
 from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.factored import Factored
 from jaxshrink.solvers.losses import Loss, Moments, Rows
 from jaxshrink.solvers.matrix_free import MatrixFree
-from jaxshrink.solvers.newton import TEAM, Model, walk
+from jaxshrink.solvers.newton import Model, walk
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.task import Lane, Task
 
 DENSE = 4096  # the most parameters whose Hessian is formed when there is another way
 DENSE_FOR_SPARSE = 64  # the same for sparse columns, whose products cost far less than their Hessian
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
-TEAM_SIZE = 33  # a CPU multiplies a tall matrix by this many vectors almost as fast as by a few
-TEAM_LEG = 9  # lams in one compiled call, between which the user can interrupt
-TEAM_ITERATIONS = 25  # a member that needs more is better off with a Hessian of its own
 
 
 def solve(task: Task, lams: Any, settings: Settings) -> Solution:
@@ -43,7 +38,7 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     | least squares, quadratic penalty           | `direct`                                                |
     | least squares, lasso, values visible       | `lasso`                                                 |
     | GLM, no prior                              | Newton's method, on `orthonormal` columns               |
-    | GLM, many rows, several fits               | Newton's method, as a team that shares one Hessian      |
+    | GLM, many rows, several fits               | a `team`, whose gradients are one product               |
     | sparse columns, unless moments will do     | Newton's method, `MatrixFree`                           |
     | group norms, or over `DENSE` parameters    | Newton's method, `MatrixFree`                           |
     | anything else                              | Newton's method, `Factored`; on moments if least squares |
@@ -53,7 +48,7 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     classes, visible = int(np.prod(rows.likelihood.eta_shape)), not is_traced(task, lams, settings)
 
     # Then reading the rows is the cost, and all folds have much the same Hessian.
-    is_tall = n * m > 5e5 and n > 20 * m
+    is_tall = n * m * classes > 5e5 and n > 20 * m
     # Least squares keeps one tableau for a whole path, which pays for more idle columns.
     is_wide = m > max(n * (1 + rows.likelihood.least_squares), working_sets.SIZES[1]) or m * classes > DENSE // 4
 
@@ -74,7 +69,7 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
                 solver = _by_pivoting
             return each(solver, lanes, task.resolution, lams, settings, side_by_side=settings.side_by_side)
     elif visible and is_tall and len(lams) > 1 and _method(rows, penalty) is Factored and not settings.cautious:
-        return _as_team(rows, lanes, lams, settings)
+        return _as_team(task, lams, settings)
     return each(_on_rows, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
 
 
@@ -186,30 +181,15 @@ def _braided(solution: Solution, length: int) -> Solution:
     return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:])[:length], solution)
 
 
-def _as_team(rows: Rows, lanes: Lane, lams: Array, settings: Settings) -> Solution:
-    """Each lane's grid is dealt out to a few members, and all members step together."""
-    count = len(lanes.data)
-    strands = max(1, min(TEAM_SIZE // count, len(lams) // 30))  # a strand's steps must stay short
-    settings = replace(settings, max_iter=np.minimum(settings.max_iter, np.int32(TEAM_ITERATIONS)))
-    members = jax.tree.map(lambda x: np.repeat(x, strands, axis=0), lanes)
-    grid, legs = np.tile(_strands(lams, strands), (count, 1)), []
-    for begin in progress.shown(range(0, grid.shape[1], TEAM_LEG), "lams"):
-        leg = grid[:, np.minimum(begin + np.arange(min(TEAM_LEG, grid.shape[1])), grid.shape[1] - 1)]
-        legs.append(fetched(_team_leg(rows, members, leg, settings, strands // 2)))
-        ok = (legs[-1].status[:, -1] == Status.OK).reshape(-1, *[1] * (members.start.ndim - 1))
-        members = members._replace(start=np.where(ok, legs[-1].theta[:, -1:], members.start))
-    solution = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *legs)
-    by_lane = (jax.tree.map(itemgetter(slice(k * strands, (k + 1) * strands)), solution) for k in range(count))
-    return stacked([stacked([_braided(own, len(lams))]) for own in by_lane])
-
-
-@partial(jax.jit, static_argnums=4)
-def _team_leg(rows: Rows, members: Lane, lams: Array, settings: Settings, leader: int) -> Solution:
-    def member(lane: Lane, lams: Array) -> Solution:
-        own = rows._replace(y=rows.y[0], weights=lane.data)
-        return walk(own, lane.penalty, lams, lane.start[0], settings, leader=leader)
-
-    return jax.vmap(member, axis_name=TEAM)(members, lams)
+def _as_team(task: Task, lams: Array, settings: Settings) -> Solution:
+    """A team cannot tell whether an estimate exists. Unless the prior sees to that, each lane's last is confirmed."""
+    solution, lanes = team.solve(task, np.asarray(lams), settings), task.lanes
+    penalty = lanes.penalty
+    if penalty.curved is None and not any(lane.unpenalized(lams[-1])[1:].any() for lane in unstacked(penalty)):
+        return solution
+    lanes = lanes._replace(start=np.where(solution.status.any(), lanes.start, solution.theta[:, :, -1]))
+    last = each(_on_rows, lanes, task.rows, task.resolution, lams[-1:], settings, side_by_side=settings.side_by_side)
+    return solution._replace(status=np.where(last.status == Status.OK, solution.status, int(Status.NOT_CONVERGED)))
 
 
 def _in_row_space(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: Settings) -> Solution:

@@ -1,11 +1,15 @@
 """What the solvers are given: standardised rows, and the fits to make on them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 
-from jaxshrink.arrays import local, namespace, stacked
+from jaxshrink.arrays import fetched, local, namespace, stacked
+from jaxshrink.solvers.batching import on_threads
+from jaxshrink.solvers.designs import class_gram
 from jaxshrink.solvers.losses import Moments, Rows
 from jaxshrink.solvers.penalty import Penalty
 
@@ -35,20 +39,27 @@ class Task(NamedTuple):
         return self._replace(lanes=self.lanes._replace(start=namespace(theta).clip(theta, *limits)))
 
     def moments(self) -> Moments:
-        """Every lane's moments, from one pass over the rows."""
+        """Every lane's moments."""
+        return self._by_lane(lambda rows, _: rows.moments())
+
+    def hessians(self, curvatures: np.ndarray) -> np.ndarray:
+        """Every lane's Hessian (F, M, M), given the `Rows.curvatures` of the first."""
+        return fetched(self._by_lane(lambda rows, some: class_gram(rows.columns, curvatures[..., some])))
+
+    def _by_lane(self, total: Callable[[Rows, slice], Any]) -> Any:
+        """A weighted ``total`` over some rows, for every lane and from one pass: all rows' less each fold's own."""
         rows, columns = self.rows, local(self.rows.columns)
         if not self.folds:
-            return stacked([rows.moments()])
+            return stacked([total(rows, slice(None))])
 
-        def own(fold: slice) -> Moments:
-            return rows._replace(columns=columns[:, fold], y=rows.y[:, fold], weights=rows.weights[fold]).moments()
+        def own(fold: slice) -> Any:
+            return total(rows._replace(columns=columns[:, fold], y=rows.y[:, fold], weights=rows.weights[fold]), fold)
 
-        shares = _complements(*(rows.weights[fold].sum() for fold in self.folds))
-        sums = jax.tree.map(_complements, *map(own, self.folds))
-        return jax.tree.map(lambda field: field / shares.reshape(-1, *[1] * (field.ndim - 1)), sums)
+        def training(*own: np.ndarray) -> np.ndarray:
+            sums = np.stack([np.zeros_like(own[0]), *own])
+            np.subtract(sums.sum(0), sums, out=sums)
+            return np.divide(sums.T, shares, out=sums.T).T
 
-
-def _complements(*own: Any) -> Any:
-    """Given the folds' ``own`` sums, the sum over all rows and then over each training set."""
-    total = sum(own)
-    return namespace(own).stack([total, *(total - part for part in own)])
+        weights = np.array([0, *(rows.weights[fold].sum() for fold in self.folds)], rows.weights.dtype)
+        shares = weights.sum() - weights
+        return jax.tree.map(training, *fetched(list((on_threads if columns.size > 2**19 else map)(own, self.folds))))

@@ -1,7 +1,7 @@
 """Sparse fits on many columns: solve on the likely ones, then check all columns of all lanes in one product."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxshrink import progress
-from jaxshrink.arrays import fetched
+from jaxshrink.arrays import fetched, is_traced, local
 from jaxshrink.errors import Status
 from jaxshrink.solvers.batching import each
-from jaxshrink.solvers.certificate import Settings, Solution, violations, with_prior
+from jaxshrink.solvers.certificate import Settings, Solution, yardstick
 from jaxshrink.solvers.designs import SparseColumns
-from jaxshrink.solvers.losses import Rows
+from jaxshrink.solvers.losses import Point, Rows
 from jaxshrink.solvers.matrix_free import MatrixFree
 from jaxshrink.solvers.newton import walk
 from jaxshrink.solvers.penalty import Penalty
@@ -34,98 +34,126 @@ class _Position(NamedTuple):
     priority: Array  # (m,); inf for a column that must be in the set, and at least 1 for one that is expected to enter
 
 
-def _priority(penalty: Penalty, theta: Array, gradient: Array, lam: Array) -> Array:
-    """The priorities (m,) at ``lam``, from expected values of ``theta`` and the gradient with any leading axes."""
-    pull = jnp.abs(penalty.steepest(jnp.zeros_like(gradient), gradient, jnp.zeros_like(lam)))
-    slopes, m = penalty.slopes(lam), theta.shape[-1]
-    required = (theta != 0).reshape(-1, m).any(0) | ((slopes == 0) & ~penalty.pinned) | (jnp.arange(m) == 0)
-    return jnp.where(required, jnp.inf, jnp.nan_to_num(pull / slopes).reshape(-1, m).max(0))
+class _Attempt(NamedTuple):
+    """A lane's fits at a span of lams, on its working set."""
+
+    solution: Solution  # theta has only the set's columns
+    eta: Array
+    chosen: Array  # the set's columns; one of negative priority, or past the last, is only filling
+
+
+def _pull(penalty: Penalty, gradient: Array) -> Array:
+    """How hard (m,) each column is pulled from 0 in a direction that its limits allow, over any leading axes."""
+    pull = jnp.maximum(jnp.where(penalty.lower < 0, gradient, 0), jnp.where(penalty.upper > 0, -gradient, 0))
+    return reduce(jnp.maximum, pull.reshape(-1, pull.shape[-1]))
+
+
+def _priority(penalty: Penalty, used: Array, urge: Array) -> Array:
+    """The priorities (m,), given which columns are ``used`` and each one's expected `_pull` over lam."""
+    slopes = penalty.slopes(1)
+    required = used | ((slopes == 0) & ~penalty.pinned) | (jnp.arange(len(used)) == 0)
+    return jnp.where(required, jnp.inf, jnp.nan_to_num(urge / slopes)).astype(jnp.float32)
+
+
+def _used(theta: Array) -> Array:
+    return (theta != 0).reshape(-1, theta.shape[-1]).any(0)
+
+
+def _spread(length: int, chosen: Array, values: Array) -> Array:
+    return jnp.zeros((*values.shape[:-1], length), values.dtype).at[..., chosen].set(values, mode="drop")
 
 
 @jax.jit
 def _begin(rows: Rows, lanes: Lane, lam: Array) -> _Position:
     def begin(lane: Lane) -> _Position:
-        gradient = rows._replace(weights=lane.data).gradient(lane.start)
-        return _Position(lane.start, _priority(lane.penalty, lane.start, gradient, lam))
+        pull = _pull(lane.penalty, rows._replace(weights=lane.data).gradient(lane.start))
+        return _Position(lane.start, _priority(lane.penalty, _used(lane.start), pull / lam))
 
     return jax.vmap(begin)(lanes)
 
 
 def _likeliest(priority: Array, size: int) -> Array:
-    return lax.top_k(priority.astype(jnp.float32), size)[1]  # ties go to the lower index, so the intercept is first
+    """The intercept, and then the other columns of the highest priority."""
+    if is_traced(priority):
+        return lax.top_k(priority, size)[1]  # ties go to the lower index
+    return np.append(0, 1 + np.sort(np.argpartition(-priority[1:], size - 2)[: size - 1]))  # type: ignore[return-value]
 
 
-def _solve_on_set(
-    own: tuple[Lane, _Position], rows: Rows, lams: Array, settings: Settings
-) -> tuple[Solution, Array, Array]:
-    """One lane's fits at ``lams`` on its working set, their linear predictors, and which columns the set holds."""
+def _solve_on_set(own: tuple[Lane, _Position], rows: Rows, lams: Array, settings: Settings) -> _Attempt:
     (lane, (theta, priority)), size = own, settings.max_active
     assert size is not None
-    chosen, subset = _likeliest(priority, size), rows._replace(weights=lane.data)
-    penalty, idle = lane.penalty.take(chosen), priority[chosen] < 0
-    if isinstance(rows.columns, SparseColumns):  # these have been picked already
-        penalty = replace(penalty, lower=jnp.where(idle, 0, penalty.lower), upper=jnp.where(idle, 0, penalty.upper))
-        solution = walk(subset, penalty, lams, theta[..., chosen], settings, MatrixFree)
+    chosen = taken = _likeliest(priority, size)
+    penalty = lane.penalty.take(chosen)
+    if isinstance(rows.columns, SparseColumns):
+        idle = priority[chosen] < 0
+        penalty = replace(penalty, lower=np.where(idle, 0, penalty.lower), upper=np.where(idle, 0, penalty.upper))
+        taken = chosen * ~idle  # the intercept's column is empty
+    subset = rows._replace(weights=lane.data, columns=local(rows.columns)).take(taken)
+    return _Attempt(*_walk(subset, penalty, lams, theta[..., chosen], settings), chosen)
+
+
+@jax.jit
+def _walk(rows: Rows, penalty: Penalty, lams: Array, start: Array, settings: Settings) -> tuple[Solution, Array]:
+    if isinstance(rows.columns, SparseColumns):
+        solution = walk(rows, penalty, lams, start, settings, MatrixFree)
     else:
-        subset = subset.take(chosen)
-        solution = walk(subset.condensed(), penalty, lams, theta[..., chosen], settings)
-    spread = jnp.zeros((len(lams), *theta.shape), theta.dtype).at[..., chosen].set(solution.theta, unique_indices=True)
-    inside = jnp.zeros(len(priority), bool).at[chosen].set(~idle, unique_indices=True)
-    return solution._replace(theta=spread), subset.eta(solution.theta), inside
+        solution = walk(rows.condensed(), penalty, lams, start, settings)
+    return solution, rows.eta(solution.theta)
 
 
 @jax.jit
 def _review(
-    rows: Rows, lanes: Lane, position: _Position, attempt: tuple[Solution, Array, Array], lams: Array, tol: Array
-) -> tuple[Solution, _Position, Array]:
-    """Certify an attempt at ``lams[:-1]`` on all columns. Returns it, the next position, and whether to go on.
+    rows: Rows, lanes: Lane, position: _Position, attempt: _Attempt, lams: Array, tol: Array
+) -> tuple[_Attempt, Array]:
+    """An attempt certified on all columns, where one left out may call for another; and its gradients (F, L, ...)."""
 
-    The next position is for another attempt if any lane left out a violator, and otherwise for reaching ``lams[-1]``.
-    """
-    lams, ahead = lams[:-1], lams[-1]
+    def by_row(weights: Array, eta: Array) -> tuple[Array, Array]:
+        own = rows._replace(weights=weights)
+        return jax.vmap(own.slopes)(eta), jax.vmap(own.at_eta)(eta).curvature
 
-    def check(lane: Lane, theta: Array, eta: Array, lam: Array) -> tuple[Array, Array]:
-        point = with_prior(rows._replace(weights=lane.data).at_eta(eta), lane.penalty, theta, lam)
-        breach = violations(point, lane.penalty, theta, lam, tol)
-        return point.gradient, breach.reshape(-1, theta.shape[-1]).max(0)
+    def missed(penalty: Penalty, inside: Array, point: Point, theta: Array, lam: Array) -> Array:
+        excess = jnp.where(inside, 0, _pull(penalty, point.gradient) - penalty.slopes(lam))
+        return jnp.max(excess / yardstick(point, penalty, jnp.abs(theta).sum(), lam, tol))
 
-    solution, eta, inside = attempt
-    gradient, breach = jax.vmap(jax.vmap(check, (None, 0, 0, 0)), (0, 0, 0, None))(lanes, solution.theta, eta, lams)
-    solved = solution.status == Status.OK
-    missed = jnp.where(inside[:, None], 0, breach).max(-1)
-    short = solved & (missed > tol)
-    done = ~short.any()
-
-    def advance(
-        penalty: Penalty, position: _Position, theta: Array, gradient: Array, solved: Array, short: Array
-    ) -> _Position:
-        sound = solved.reshape(-1, *[1] * position.theta.ndim)
-        theta, gradient = jnp.where(sound, theta, position.theta), jnp.where(sound, gradient, 0)
-        retry = jax.vmap(partial(_priority, penalty))(theta, gradient, lams)
-        # Smaller lams, which may not fit in the set at all, must not crowd out the first that fell short.
-        retry = jnp.where((jnp.cumsum(short) > short)[:, None], jnp.minimum(retry, 1), retry).max(0)
-        # Between knots the gradient is linear in lam.
-        reach = jnp.where(lams[-1] < lams[0], jnp.minimum((lams[-1] - ahead) / (lams[0] - lams[-1]), 2), 0)
-        expected = gradient[-1] + reach * (gradient[-1] - gradient[0])
-        expected = jnp.where(reach > 0, expected, gradient[-1])
-        onward = _priority(penalty, theta[-1], jnp.stack([expected, gradient[-1] * ahead / lams[-1]]), ahead)
-        return _Position(jnp.where(done, theta[-1], theta[0]), jnp.where(done, onward, retry))
-
-    position = jax.vmap(advance)(lanes.penalty, position, solution.theta, gradient, solved, short)
-    status = jnp.where(short, int(Status.TOO_MANY_ACTIVE), solution.status)
-    return Solution(solution.theta, status, jnp.maximum(solution.kkt, missed)), position, done
+    solution, (slopes, curvature) = attempt.solution, jax.vmap(by_row)(lanes.data, attempt.eta)
+    gradients = rows.pulled(slopes.reshape(-1, slopes.shape[-1])).reshape(*slopes.shape[:-1], -1)
+    points = Point(curvature, gradients, jnp.abs(slopes).reshape(*curvature.shape, -1).sum(-1), curvature)
+    inside = (position.priority >= 0) & jax.vmap(partial(_spread, len(rows.columns)))(attempt.chosen, attempt.chosen >= 0)
+    of_lane = jax.vmap(missed, (None, None, 0, 0, 0))
+    kkt = jax.vmap(of_lane, (0, 0, 0, 0, None))(lanes.penalty, inside, points, solution.theta, lams)
+    status = jnp.where((solution.status == Status.OK) & ~(kkt <= tol), int(Status.TOO_MANY_ACTIVE), solution.status)
+    return attempt._replace(solution=Solution(solution.theta, status, jnp.maximum(solution.kkt, kkt))), gradients
 
 
-def _attempt(
-    rows: Rows, lanes: Lane, position: _Position, lams: Array, settings: Settings
-) -> tuple[Solution, _Position, Array]:
-    source = rows
-    if isinstance(rows.columns, SparseColumns):  # there is one lane, and compiled code cannot pick its columns
-        priority = np.asarray(position.priority[0], np.float32)
-        chosen = np.argsort(-priority, kind="stable")[: settings.max_active]
-        source = rows.take(np.where(priority[chosen] < 0, 0, chosen))
-    attempt = each(_solve_on_set, (lanes, position), source, lams[:-1], settings, side_by_side=settings.side_by_side)
-    return _review(rows, lanes, position, attempt, lams, settings.tol)
+def _stand(position: _Position, attempt: _Attempt, place: int) -> tuple[Array, Array]:
+    """Which of an attempt's fits (L,) were solved on the set, and the one at ``place`` or else the old position."""
+    solution = attempt.solution
+    solved = (solution.status == Status.OK) | (solution.status == Status.TOO_MANY_ACTIVE)
+    theta = _spread(len(position.priority), attempt.chosen, solution.theta[place])
+    return solved, jnp.where(solved[place], theta, position.theta)
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(0, 0, 0, 0, None))
+def _onward(penalty: Penalty, position: _Position, attempt: _Attempt, gradients: Array, span: Array) -> _Position:
+    """Where to stand to reach ``span[-1]``. Between knots the gradient is linear in lam."""
+    (solved, theta), first, last, ahead = _stand(position, attempt, -1), span[0], span[-2], span[-1]
+    reach = jnp.where(last < first, jnp.minimum((last - ahead) / (first - last), 2), 0)
+    expected = gradients[-1] + jnp.where(solved[0], reach * (gradients[-1] - gradients[0]), 0)
+    urge = jnp.maximum(_pull(penalty, expected) / ahead, _pull(penalty, gradients[-1]) / last)
+    return _Position(theta, _priority(penalty, _used(theta), jnp.where(solved[-1], urge, 0)))
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(0, 0, 0, 0, None))
+def _again(penalty: Penalty, position: _Position, attempt: _Attempt, gradients: Array, span: Array) -> _Position:
+    """Where to stand for another attempt at ``span[:-1]``."""
+    (solved, theta), short = _stand(position, attempt, 0), attempt.solution.status == Status.TOO_MANY_ACTIVE
+    used = _spread(len(position.priority), attempt.chosen, jax.vmap(_used)(attempt.solution.theta))
+    urges = jax.vmap(partial(_pull, penalty))(gradients) / span[:-1, None]
+    priorities = jax.vmap(partial(_priority, penalty))(jnp.where(solved[:, None], used, _used(theta)), jnp.where(solved[:, None], urges, 0))
+    # Smaller lams, which may not fit in the set at all, must not crowd out the first that fell short.
+    return _Position(theta, jnp.where((jnp.cumsum(short) > short)[:, None], jnp.minimum(priorities, 1), priorities).max(0))
 
 
 def _spans(lams: Array) -> Array:
@@ -135,26 +163,46 @@ def _spans(lams: Array) -> Array:
     return lams[np.minimum(index, len(lams) - 1)]
 
 
+def _widened(attempt: _Attempt, size: int, past: int) -> _Attempt:
+    """The attempts of all lanes on sets of one ``size``, so that what follows them is compiled once."""
+
+    def padded(values: Array, filling: int) -> Array:
+        return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, size - values.shape[-1])], constant_values=filling)
+
+    solution = attempt.solution._replace(theta=padded(attempt.solution.theta, 0))
+    return _Attempt(solution, attempt.eta, padded(attempt.chosen, past))
+
+
 def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, largest: int) -> Solution:
     """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns."""
-    spans, size = _spans(np.asarray(lams)), 0  # type: ignore[arg-type]
-    position, solutions = _begin(rows, lanes, spans[0, -2]), []
+    spans, size, on_device = _spans(np.asarray(lams)), 0, jax.tree.map(jnp.asarray, (rows, lanes))  # type: ignore[arg-type]
+    position, verdicts = fetched(_begin(*on_device, spans[0, -2])), []
+    thetas = np.zeros((len(lanes.start), *spans[:, :-1].shape, *lanes.start.shape[1:]), lanes.start.dtype)
     is_sparse = isinstance(rows.columns, SparseColumns)
     sizes = SPARSE_SIZES if is_sparse else SIZES
-    for span in progress.shown(spans, "lams"):
-        for attempt in range(ATTEMPTS):
-            priority = np.asarray(position.priority)
+    for place, span in enumerate(progress.shown(spans, "lams")):
+        for count in range(ATTEMPTS):
+            priority = position.priority
             required, likely = np.isinf(priority).sum(1), (priority >= 1).sum(1)
-            wanted = np.minimum(likely, 1.25 * required + 64).max() * (1 + attempt / 8)
+            wanted = np.minimum(likely, 1.25 * required + 64).max() * (1 + count / 8)
             if is_sparse:
                 priority = np.where(priority > 0.85, priority, -1)
-                position, wanted = position._replace(priority=priority), np.sum(priority > 0)
+                position, wanted = position._replace(priority=priority), np.sum(priority > 0, axis=1).max()
             size = min([largest, *(roomy for roomy in sizes if roomy >= max(size, wanted))])
-            solution, position, done = _attempt(rows, lanes, position, span, replace(settings, max_active=size))
+            own = (lanes, position), rows, span[:-1], replace(settings, max_active=size)
+            attempt = each(_solve_on_set, *own, side_by_side=settings.side_by_side and not is_sparse, whole=False)
+            roomy = _widened(attempt, largest, len(rows.columns))
+            roomy, gradients = _review(*on_device, position, roomy, span[:-1], settings.tol)
+            solution = fetched(roomy.solution)
+            done = Status.TOO_MANY_ACTIVE not in solution.status
+            position = fetched((_onward if done else _again)(on_device[1].penalty, position, roomy, gradients, span))
             if done or required.max() >= largest:
                 break
-        solutions.append(fetched(solution))
-    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, : len(lams)], *solutions)
+        for lane, chosen in enumerate(attempt.chosen):
+            thetas[lane, place][..., chosen] = attempt.solution.theta[lane]
+        verdicts.append(solution[1:3])
+    fields = thetas.reshape(len(thetas), -1, *thetas.shape[3:]), *map(np.hstack, zip(*verdicts, strict=True))
+    return Solution(*(field[:, : len(lams)] for field in fields))
 
 
 def solve_fixed(rows: Rows, lanes: Lane, lams: Array, settings: Settings, size: int) -> Solution:
@@ -168,7 +216,12 @@ def solve_fixed(rows: Rows, lanes: Lane, lams: Array, settings: Settings, size: 
             return (count == 0) | (~done & has_room & (count < ATTEMPTS))
 
         def again(state: tuple[Solution, _Position, Array, Array]) -> tuple[Solution, _Position, Array, Array]:
-            return *_attempt(rows, lanes, state[1], span, settings), state[3] + 1
+            attempt = each(_solve_on_set, (lanes, state[1]), rows, span[:-1], settings, side_by_side=settings.side_by_side)
+            attempt, gradients = _review(rows, lanes, state[1], attempt, span[:-1], settings.tol)
+            done = jnp.all(attempt.solution.status != Status.TOO_MANY_ACTIVE)
+            position = lax.cond(done, _onward, _again, lanes.penalty, state[1], attempt, gradients, span)
+            theta = jax.vmap(partial(_spread, len(rows.columns)))(attempt.chosen, attempt.solution.theta)
+            return attempt.solution._replace(theta=theta), position, done, state[3] + 1
 
         shape = len(lanes.start), len(span) - 1
         theta = jnp.zeros(shape + lanes.start.shape[1:], lams.dtype)

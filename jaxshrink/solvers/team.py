@@ -1,0 +1,209 @@
+"""Many fits on the same tall rows, stepping together so that all their gradients are one matrix product.
+
+Each of F lanes has S members. A member takes proximal Newton steps at one lam until it is certified, and then takes the
+lane's next lam, from where the lane's foremost member stands. Hessians cost far more than gradients, so they are formed
+seldom, and all at one fit. There are few safeguards: a lane that struggles is marked as failed, for `newton` to mend.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxshrink import progress
+from jaxshrink.arrays import fetched, selected
+from jaxshrink.errors import Status
+from jaxshrink.solvers.certificate import Settings, Solution, violations, with_prior, yardstick
+from jaxshrink.solvers.factored import Factored
+from jaxshrink.solvers.losses import Point, Rows
+from jaxshrink.solvers.penalty import Penalty
+from jaxshrink.solvers.task import Task
+
+WIDTH = 44  # linear predictors in one product; a CPU takes little longer for these than for a few
+MEMORY = 2  # steps that a member remembers
+PATIENCE = 30  # steps at one lam, after which a lane is better off with Hessians of its own
+
+
+class _Lane(NamedTuple):
+    weights: Array
+    penalty: Penalty
+    hessian: Array  # (M, M), of the objective's smooth part
+
+
+class _Member(NamedTuple):
+    lam: Array  # of its last step
+    theta: Array
+    point: Point  # of the loss; only the gradient and its terms are kept up
+    trail: tuple[Array, Array]  # the last MEMORY + 1 thetas, latest first, and the loss's gradients there
+    stiffness: Array  # the true Hessian over the lane's, as one number
+    kkt: Array
+    gain: Array  # the digits by which the last step cut kkt
+
+
+def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
+    """The fits (F, 1, L, ...) at descending ``lams`` (L,)."""
+    start, length = task.lanes.start[:, 0], len(lams)
+    count, classes = len(start), start[0].size // start.shape[-1]
+    size = max(1, min(WIDTH // (count * classes), length // 12))
+    rows, weights, penalties = jax.device_put((task.rows.for_response(task.rows.y[0]), *task.lanes[:2]))
+    members = _begin(rows, weights, start, size)
+    thetas, kkts = np.zeros((count, length, *start.shape[1:]), lams.dtype), np.full((count, length), np.inf, lams.dtype)
+    place, steps = np.tile(np.arange(size), (count, 1)), np.zeros((count, size), int)
+    # New Hessians are due once the old have wasted as many steps as they cost.
+    waste, price, best_gain = np.inf, 2 + start[0].size / (3 * count * size), 1.0
+
+    for goal in progress.shown(range(length), "lams"):
+        while place.min() <= goal:
+            busy, own_lams = place < length, lams[np.minimum(place, length - 1)]
+            if waste > price:
+                foremost = np.unravel_index(np.argmax(busy * (1 + place)), place.shape)
+                hessians = task.hessians(fetched(_curvatures(rows, fetched(members.theta)[foremost])))
+                lanes, models = _factored(_Lane(weights, penalties, hessians), members.theta, own_lams)
+                waste, best_gain = 0.0, 1.0
+            members, models = _step(rows, lanes, members, models, own_lams, steps == 0, settings)
+            theta, kkt, gain = fetched((members.theta, members.kkt, members.gain))
+            if np.any(refining := busy & (steps > 0)):
+                best_gain = max(best_gain, gain[refining].mean())
+                waste += 1 - gain[refining].mean() / best_gain
+
+            done = busy & (kkt <= settings.tol)
+            at = np.nonzero(done)[0], place[done]
+            thetas[at], kkts[at] = theta[done], kkt[done]
+            place, steps = np.where(done, place.max(1, keepdims=True) + done.cumsum(1), place), ~done * (steps + 1)
+            place[np.any(busy & (steps >= min(PATIENCE, settings.max_iter)), axis=1)] = length
+    status = np.where(kkts <= settings.tol, np.int32(Status.OK), np.int32(Status.NOT_CONVERGED))
+    return Solution(thetas[:, None], status[:, None], kkts[:, None])
+
+
+def _for_each_member(function: Callable[..., Any], lanes: _Lane, *of_members: Any) -> Any:
+    return jax.vmap(lambda lane, *own: jax.vmap(partial(function, lane))(*own))(lanes, *of_members)
+
+
+def _copied(of_lanes: Any, size: int) -> Any:
+    return jax.tree.map(lambda part: jnp.repeat(part[:, None], size, 1), of_lanes)
+
+
+def _no_trail(theta: Array, gradient: Array) -> Any:
+    return tuple(jnp.broadcast_to(now, (MEMORY + 1, *now.shape)) for now in (theta, gradient))
+
+
+@partial(jax.jit, static_argnums=3)
+def _begin(rows: Rows, weights: Array, start: Array, size: int) -> _Member:
+    def begin(weights: Array, theta: Array) -> _Member:
+        point, one = rows._replace(weights=weights).at(theta), jnp.ones((), theta.dtype)
+        return _Member(one, theta, point, _no_trail(theta, point.gradient), one, one, one)
+
+    return _copied(jax.vmap(begin)(weights, start), size)
+
+
+@jax.jit
+def _curvatures(rows: Rows, theta: Array) -> Array:
+    curvatures = rows.curvatures(rows.eta(theta))
+    return jnp.maximum(curvatures, 0) if theta.ndim == 1 else curvatures
+
+
+@jax.jit
+def _factored(lanes: _Lane, thetas: Array, lams: Array) -> tuple[_Lane, Factored]:
+    """The lanes with the prior's Hessian added to the loss's, and a model for each member."""
+
+    def factor(own: tuple[_Lane, Array, Array]) -> tuple[Array, Factored]:
+        lane, theta, lam = own
+        hessian = lane.hessian + lane.penalty.smooth_hessian(theta, lam)
+        return hessian, Factored.of(hessian, lane.penalty, theta, lam, jnp.ones_like(lam))
+
+    foremost = jnp.arange(len(lams)), jnp.argmin(lams, axis=1)
+    hessians, models = lax.map(factor, (lanes, thetas[foremost], lams[foremost]))
+    return lanes._replace(hessian=hessians), _copied(models, lams.shape[1])
+
+
+@partial(jax.jit, donate_argnames="models")
+def _step(
+    rows: Rows, lanes: _Lane, members: _Member, models: Factored, lams: Array, is_new: Array, settings: Settings
+) -> tuple[_Member, Factored]:
+    """One step of every member. Only those whose active set changes need to pivot."""
+    members = jax.vmap(_relayed)(members, is_new)
+    trials, gradients, slacks, stays = _for_each_member(partial(_plan, settings.tol), lanes, members, models, lams)
+    problems = members, gradients, lams, slacks
+
+    def pivot(lane: _Lane, model: Factored, member: _Member, *problem: Array) -> tuple[Factored, Array]:
+        return model.minimize(None, lane.penalty, member.theta, *(part / member.stiffness for part in problem))
+
+    def pivot_in_turn(turn: Array, state: tuple[Factored, Array]) -> tuple[Factored, Array]:
+        at = jnp.divmod(queue[turn], lams.shape[1])
+        lane, own = jax.tree.map(lambda x: x[at[0]], lanes), jax.tree.map(lambda x: x[at], (state[0], *problems))
+        return jax.tree.map(lambda x, new: x.at[at].set(new), state, pivot(lane, *own))
+
+    if lanes.penalty.has_corners and settings.side_by_side:
+        models, trials = _for_each_member(pivot, lanes, models, *problems)
+    elif lanes.penalty.has_corners:
+        queue = jnp.argsort((stays & ~is_new).ravel())
+        models, trials = lax.fori_loop(0, jnp.sum(is_new | ~stays), pivot_in_turn, (models, trials))
+    return _for_each_member(partial(_judge, rows, settings.tol), lanes, members, trials, lams, is_new), models
+
+
+def _relayed(members: _Member, is_new: Array) -> _Member:
+    """One lane's members, with each that has a new lam moved up to the foremost, in one remembered step."""
+    ahead = jax.tree.map(lambda part: part[jnp.argmin(members.lam)], members)
+
+    def relay(own: _Member, is_new: Array) -> _Member:
+        trail = _no_trail(own.theta, own.point.gradient)
+        trail = jax.tree.map(lambda past, now: past.at[0].set(now), trail, (ahead.theta, ahead.point.gradient))
+        return selected(is_new, ahead._replace(trail=trail), own)
+
+    return jax.vmap(relay)(members, is_new)
+
+
+def _plan(tol: Array, lane: _Lane, member: _Member, model: Factored, lam: Array) -> tuple[Array, ...]:
+    """Newton's step if the active set stays as it is, the gradient and the slack for it, and whether the set stays."""
+    penalty, theta, gradient = lane.penalty, member.theta, _mended_gradient(lane, member, lam)
+    slack = tol / 8 * yardstick(member.point, penalty, theta, lam, tol)
+    steepest, moving = penalty.steepest(theta, gradient, lam), penalty.moving(theta, lam)
+    trial = theta + model.next_step(steepest) / member.stiffness
+    inside = (trial > penalty.lower) & (trial < penalty.upper) & ((penalty.slopes(lam) == 0) | (trial * theta > 0))
+    stays = jnp.where(moving, inside, jnp.abs(steepest) <= slack).all() & (model.tableau.swept == moving.ravel()).all()
+    return trial, gradient, slack, stays
+
+
+def _mended_gradient(lane: _Lane, member: _Member, lam: Array) -> Array:
+    """The smooth part's gradient, plus the error that the lane's Hessian will make in the next step.
+
+    That error is known for the remembered steps, and the best mix of them stands in for the next (Anderson's method).
+    """
+    penalty, theta, (thetas, gradients) = lane.penalty, member.theta, member.trail
+    gradients += jax.vmap(jax.grad(penalty.smooth), (0, None))(thetas, lam)
+    steps, changes = (jnp.diff(trail.reshape(MEMORY + 1, -1), axis=0) for trail in (thetas, gradients))
+    bends = jnp.sum(steps * changes, axis=1, keepdims=True)
+    steps, changes = (jnp.where(bends > 0, trail / jnp.sqrt(bends), 0) for trail in (steps, changes))
+    residual = jnp.where(penalty.moving(theta, lam), penalty.steepest(theta, gradients[0], lam), 0).ravel()
+    mix = jnp.linalg.solve(steps @ changes.T + 1e-3 * jnp.eye(MEMORY, dtype=lam.dtype), -steps @ residual)
+    return gradients[0] + (mix @ changes - member.stiffness * (lane.hessian @ (mix @ steps))).reshape(theta.shape)
+
+
+def _judge(rows: Rows, tol: Array, lane: _Lane, member: _Member, trial: Array, lam: Array, is_new: Array) -> _Member:
+    """The member at ``trial`` if the objective is lower there, and otherwise where it was, but stiffer."""
+    rows, penalty, theta, step = rows._replace(weights=lane.weights), lane.penalty, member.theta, trial - member.theta
+    slopes = lax.optimization_barrier(rows.slopes(rows.eta(trial)))
+    terms = jnp.abs(slopes).sum(-1)
+    point = member.point._replace(gradient=rows.pulled(slopes), terms=terms.sum())
+    old, new = with_prior(member.point, penalty, theta, lam), with_prior(point, penalty, trial, lam)
+    before, kkt = (violations(at, penalty, where, lam, tol).max() for at, where in ((old, theta), (new, trial)))
+    # Where all rows pull one way, however weakly, the intercept is running off.
+    kkt += jnp.any(jnp.abs(point.gradient[..., 0]) >= 0.999 * terms) & ~penalty.pinned[0]
+    change = jnp.vdot(old.gradient + new.gradient, step) / 2 + penalty.rough_change(theta, trial, lam)
+
+    # The first step at a lam follows the path, which is not a typical direction.
+    ratio = jnp.vdot(new.gradient - old.gradient, step) / (step.ravel() @ lane.hessian @ step.ravel())
+    stiffness = member.stiffness * jnp.where(~is_new & (ratio > 0), jnp.clip(ratio / member.stiffness, 0.5, 2), 1)
+    trail = jax.tree.map(
+        lambda past, now: jnp.concatenate([now[None], past[:-1]]), member.trail, (trial, point.gradient)
+    )
+    gain = jnp.nan_to_num(jnp.log10(before / kkt)).clip(0, 3)
+    moved = _Member(lam, trial, point, trail, stiffness, kkt, gain)
+    stayed = _Member(
+        lam, theta, member.point, _no_trail(theta, member.point.gradient), 3 * member.stiffness, 1 + before, 0 * gain
+    )
+    return selected((kkt <= tol) | ((change <= 0) & (kkt < jnp.inf)), moved, stayed)
