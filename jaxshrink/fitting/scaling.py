@@ -98,16 +98,25 @@ def _curvature(likelihood: Likelihood, zero: Array) -> Array:
     return -jax.hessian(likelihood.log_prob)(zero, zero)
 
 
-def _centred_rows(problem: Problem, columns: Columns, weights: Any, offset: Any) -> tuple[Rows, Any]:
-    """The loss with the level of the offset, and for least squares of ``y``, moved into a baseline (R,) or (1, K)."""
+def centred_rows(problem: Problem, columns: Columns, weights: Any, origin: Any) -> tuple[Rows, Any]:
+    """The loss with the level of the offset, and for least squares of ``y``, moved into a baseline (R,) or (1, K).
+
+    ``origin`` (p,) is the prior's mean times the columns' sd, and joins the offset.
+    """
+    offset = problem.offset.T
+    if is_traced(origin) or origin.any():
+        offset = offset + fetched(namespace(origin).pad(origin, (1, 0)) @ local(columns))
     likelihood, centred, xp = problem.likelihood, problem.intercept, namespace(weights, offset)
     if likelihood.least_squares:
         y = xp.atleast_2d(problem.y.T)
         level = constant(row_of(y.T, xp.argmax(weights)) * centred)
-        y = y - level[:, None] - offset
-        y = tamed(y, weights > 0, xp.where(weights > 0, abs(y), 0).max(1, keepdims=True))
-        rest = constant(xp.sum(y * weights, axis=1) * centred)
-        return Rows(Gaussian(), columns, y - rest[:, None], weights, xp.zeros_like(weights)), level + rest
+        y = y - level[:, None]
+        y -= offset
+        if is_traced(weights) or not weights.all():
+            y = tamed(y, weights > 0, xp.where(weights > 0, abs(y), 0).max(1, keepdims=True))
+        rest = constant(y @ weights * centred)
+        y -= rest[:, None]
+        return Rows(Gaussian(), columns, y, weights, xp.zeros_like(weights)), level + rest
     offset = xp.broadcast_to(offset, (*likelihood.eta_shape, len(weights)))
     level = constant(xp.sum(offset * weights, axis=-1) * centred)
     if likelihood.shift_invariant:  # a level that all classes share changes nothing, and is left out
@@ -126,10 +135,7 @@ def standardized(problem: Problem, folds: tuple[slice, ...] = (), init: Any = No
     unit, xp = constant(spread.sd), namespace(centre)
 
     origin = xp.zeros_like(unit) + (getattr(problem.prior, "mean", 0) if isinstance(problem.prior, ScaledPrior) else 0)
-    offset = problem.offset.T
-    if is_traced(origin) or origin.any():
-        offset = offset + fetched(xp.pad(origin * unit, (1, 0)) @ local(columns))
-    rows, baseline = _centred_rows(problem, columns, weights, offset)
+    rows, baseline = centred_rows(problem, columns, weights, origin * unit)
     if likelihood.least_squares:
         total = total * fetched(_curvature(likelihood, 0 * total))
 

@@ -11,7 +11,7 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxshrink.arrays import fetched, is_traced, stacked
-from jaxshrink.solvers import bases, direct
+from jaxshrink.solvers import bases
 from jaxshrink.solvers.batching import in_turn
 from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.implicit import active_columns
@@ -118,35 +118,3 @@ def _along_path(
         return function(_Local(own, eta, moving, information, jnp.linalg.cholesky(total)))
 
     return in_turn(jax.checkpoint(at_fit), (thetas, etas, lams))
-
-
-class Smoother(NamedTuple):
-    """Ridge's hat matrices at L lams, as ``directions' diag(gains) directions diag(weights)``."""
-
-    directions: Array  # (m, n)
-    gains: Array  # (L, m)
-    weights: Array  # (n,)
-    leverage: Array  # (L, n)
-
-    @jax.jit
-    def residuals(self, y: Array) -> Array:
-        """The residuals (R, L, n) of the responses ``y`` (R, n)."""
-        return y[:, None] - (self.gains * ((y * self.weights) @ self.directions.T)[:, None]) @ self.directions
-
-    @jax.jit
-    def mean_squares(self, residuals: Array) -> tuple[Array, Array]:
-        """The mean squared error (R, L) of the fits with these ``residuals``, and of each row when it is left out."""
-        return jnp.sum(residuals**2 * self.weights, -1), jnp.sum(
-            residuals**2 * (self.weights / (1 - self.leverage) ** 2), -1
-        )
-
-
-@partial(jax.jit, static_argnums=3)
-def smoother(rows: Rows, penalty: Penalty, lams: Array, n_apart: int) -> Smoother:
-    """The `Smoother` of a least-squares problem, in the `bases.row_space` unless ``n_apart`` is 0."""
-    if n_apart:
-        rows, penalty, *_ = bases.row_space(rows, penalty, jnp.zeros_like(penalty.lower), n_apart)
-    factors = direct.spectrum(rows, penalty, lams)
-    directions = (factors.basis * ~penalty.pinned[:, None]).T @ rows.columns
-    gains = jax.vmap(factors.gains)(lams)
-    return Smoother(directions, gains, rows.weights, gains @ directions**2 * rows.weights)

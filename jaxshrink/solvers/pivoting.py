@@ -52,9 +52,7 @@ def swept_on(tableau: Tableau, chosen: Array) -> Tableau:
     """Sweep an `unswept` tableau on all ``chosen`` (M,) at once. It holds NaN unless they are positive definite."""
     matrix, identity = tableau.matrix.base, jnp.eye(len(chosen), dtype=tableau.scale.dtype)
     root = lax.linalg.cholesky(jnp.where(chosen & chosen[:, None], matrix, identity), symmetrize_input=False)
-    rows = solve_triangular(
-        root, jnp.where(chosen[:, None], jnp.where(chosen, -identity, matrix), 0), lower=True
-    )
+    rows = solve_triangular(root, jnp.where(chosen[:, None], jnp.where(chosen, -identity, matrix), 0), lower=True)
     untouched = jnp.where(chosen | chosen[:, None], 0, matrix)
     return tableau._replace(matrix=Updated.of(untouched - rows.T @ rows), swept=chosen)
 
@@ -134,7 +132,9 @@ def minimize_model(
     def given(swept: Array, positive: Array, point: Array) -> Array:
         return jnp.where(swept, (gradient + jnp.where(positive, l1, -l1)) / scale, (start - point) * scale)
 
-    def inspect(matrix: Updated, swept: Array, positive: Array, point: Array, product: Array, *progress: Array) -> _Round:
+    def inspect(
+        matrix: Updated, swept: Array, positive: Array, point: Array, product: Array, *progress: Array
+    ) -> _Round:
         target = jnp.where(swept, start + product / scale, point)
         inside = jnp.clip(jnp.where(swept & (l1 > 0) & (positive != (target > 0)), 0, target), lower, upper)
         push = smallest_subgradient(point, gradient - product * scale, l1, lower, upper)

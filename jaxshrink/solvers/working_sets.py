@@ -118,7 +118,9 @@ def _review(
     solution, (slopes, curvature) = attempt.solution, jax.vmap(by_row)(lanes.data, attempt.eta)
     gradients = rows.pulled(slopes.reshape(-1, slopes.shape[-1])).reshape(*slopes.shape[:-1], -1)
     points = Point(curvature, gradients, jnp.abs(slopes).reshape(*curvature.shape, -1).sum(-1), curvature)
-    inside = (position.priority >= 0) & jax.vmap(partial(_spread, len(rows.columns)))(attempt.chosen, attempt.chosen >= 0)
+    inside = (position.priority >= 0) & jax.vmap(partial(_spread, len(rows.columns)))(
+        attempt.chosen, attempt.chosen >= 0
+    )
     of_lane = jax.vmap(missed, (None, None, 0, 0, 0))
     kkt = jax.vmap(of_lane, (0, 0, 0, 0, None))(lanes.penalty, inside, points, solution.theta, lams)
     status = jnp.where((solution.status == Status.OK) & ~(kkt <= tol), int(Status.TOO_MANY_ACTIVE), solution.status)
@@ -151,9 +153,13 @@ def _again(penalty: Penalty, position: _Position, attempt: _Attempt, gradients: 
     (solved, theta), short = _stand(position, attempt, 0), attempt.solution.status == Status.TOO_MANY_ACTIVE
     used = _spread(len(position.priority), attempt.chosen, jax.vmap(_used)(attempt.solution.theta))
     urges = jax.vmap(partial(_pull, penalty))(gradients) / span[:-1, None]
-    priorities = jax.vmap(partial(_priority, penalty))(jnp.where(solved[:, None], used, _used(theta)), jnp.where(solved[:, None], urges, 0))
+    priorities = jax.vmap(partial(_priority, penalty))(
+        jnp.where(solved[:, None], used, _used(theta)), jnp.where(solved[:, None], urges, 0)
+    )
     # Smaller lams, which may not fit in the set at all, must not crowd out the first that fell short.
-    return _Position(theta, jnp.where((jnp.cumsum(short) > short)[:, None], jnp.minimum(priorities, 1), priorities).max(0))
+    return _Position(
+        theta, jnp.where((jnp.cumsum(short) > short)[:, None], jnp.minimum(priorities, 1), priorities).max(0)
+    )
 
 
 def _spans(lams: Array) -> Array:
@@ -216,7 +222,9 @@ def solve_fixed(rows: Rows, lanes: Lane, lams: Array, settings: Settings, size: 
             return (count == 0) | (~done & has_room & (count < ATTEMPTS))
 
         def again(state: tuple[Solution, _Position, Array, Array]) -> tuple[Solution, _Position, Array, Array]:
-            attempt = each(_solve_on_set, (lanes, state[1]), rows, span[:-1], settings, side_by_side=settings.side_by_side)
+            attempt = each(
+                _solve_on_set, (lanes, state[1]), rows, span[:-1], settings, side_by_side=settings.side_by_side
+            )
             attempt, gradients = _review(rows, lanes, state[1], attempt, span[:-1], settings.tol)
             done = jnp.all(attempt.solution.status != Status.TOO_MANY_ACTIVE)
             position = lax.cond(done, _onward, _again, lanes.penalty, state[1], attempt, gradients, span)

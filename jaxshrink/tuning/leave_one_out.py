@@ -1,27 +1,28 @@
 """Leave-one-out cross-validation from one fit at each lam."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxshrink import progress
-from jaxshrink.arrays import fetched, first, local, namespace
+from jaxshrink.arrays import first, namespace
 from jaxshrink.errors import ConvergenceError, InputError, NoSolutionError, Status
 from jaxshrink.fitting import engine
 from jaxshrink.fitting.engine import Estimates
 from jaxshrink.fitting.failures import solve_or_raise
 from jaxshrink.fitting.results import responses_last
-from jaxshrink.fitting.scaling import in_solver_units, standardized
-from jaxshrink.fitting.verbs import GAUSSIAN, joined, response_chunks
+from jaxshrink.fitting.scaling import centred_rows, in_solver_units, in_user_units, standardized
+from jaxshrink.fitting.verbs import GAUSSIAN, response_chunks
 from jaxshrink.inputs.call import MAX_ITER, Call, posed
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import Likelihood, Prior, ScaledPrior
-from jaxshrink.solvers import influence, routes
+from jaxshrink.solvers import influence, routes, smoother
+from jaxshrink.solvers.batching import on_threads
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.implicit import spoil
 from jaxshrink.tuning import curves, scores
@@ -45,6 +46,16 @@ class LeaveOneOut(curves.Curve):
 
     def _curves(self) -> dict[str, Any]:
         return {self.loss: self.mean, "gcv": self.gcv}
+
+
+class _Part(NamedTuple):
+    """What is found for a group of R responses."""
+
+    mean: np.ndarray  # (R, L), as are the next two
+    deviance: np.ndarray
+    df: np.ndarray
+    least: np.ndarray  # (R,), the index of each one's best lam
+    best: Estimates
 
 
 def leave_one_out(
@@ -112,35 +123,59 @@ def visible(call: Call, lams: Any, loss: scores.Loss) -> LeaveOneOut:
     is_ridge = isinstance(prior, ScaledPrior) and not prior.is_sparse
     is_exact = is_ridge and problem.likelihood.least_squares and problem.lower is None
     parts = list((_exact_parts if is_exact else _approximate_parts)(call, lams, loss))
-    mean, deviance, df = map(np.concatenate, zip(*parts, strict=True))
-    index = curves.choose(lams, scores.defined(mean), np.zeros_like(mean), True)[0]
+    *by_response, best = zip(*parts, strict=True)
+    mean, deviance, df, index = map(np.concatenate, by_response)
     status = np.zeros(mean.shape, np.int32)  # a failure has raised
-    return _result(call, loss, lams, _fits_at(call, lams[index]), mean, _gcv(problem, deviance, df), status, index)
+    return _result(
+        call,
+        loss,
+        lams,
+        _completed(call, curves.joined_choices(best)),
+        mean,
+        _gcv(problem, deviance, df),
+        status,
+        index,
+    )
 
 
-def _exact_parts(call: Call, lams: np.ndarray, loss: scores.Loss) -> Iterator[tuple[np.ndarray, ...]]:
-    """The mean loss, deviance and df (R, L) of each group of responses."""
-    problem, (n, p) = call.problem, call.problem.X.shape
+def _least(lams: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    return curves.choose(lams, scores.defined(mean), np.zeros_like(mean), True)[0]
+
+
+def _exact_parts(call: Call, lams: np.ndarray, loss: scores.Loss) -> Iterable[_Part]:
+    problem, (n, p), tol = call.problem, call.problem.X.shape, call.settings.tol
     if min(n, p) > routes.DENSE:
         raise InputError(f"leave_one_out would factor {min(n, p)} columns, over {routes.DENSE}. Use cross_validate.")
-    task, coordinates = standardized(problem.padded())
-    rows, penalty = task.rows, first(task.lanes.penalty)
-    n_apart = routes.columns_apart(rows, penalty) if routes.is_wide_ridge(rows, penalty) else 0
-    hat = influence.smoother(rows._replace(y=rows.y[:1]), penalty, lams / coordinates.lam_unit, n_apart)
-    leverage = fetched(hat.leverage)[:, :n]
+    task, coordinates = standardized(problem.of_responses(slice(1)).padded())
+    penalty, working, sd = first(task.lanes.penalty), lams / coordinates.lam_unit, coordinates.sd[:p]
+    n_apart = routes.columns_apart(task.rows, penalty) if routes.is_wide_ridge(task.rows, penalty) else 0
+    hat = smoother.smoother(task.rows, penalty, working, n_apart)
+    leverage, df = hat.leverage[:, :n], hat.leverage.sum(1) - problem.intercept
     doubtful = ~(leverage <= 1 - np.finfo(lams.dtype).eps ** 0.4) & (problem.weights > 0)
-    targets = rows.y - fetched(np.where(penalty.pinned, penalty.lower, 0) @ local(rows.columns))
-    for chunk in progress.shown(response_chunks(problem, len(lams)), "responses"):
-        residuals = hat.residuals(targets[chunk])
-        fitted, mean = fetched(hat.mean_squares(residuals))
-        if loss not in ("deviance", "mse") or doubtful.any():
-            part = replace(call, problem=problem.of_responses(chunk))
-            eta = np.atleast_2d(part.problem.y.T)[:, None] - fetched(residuals)[..., :n] / (1 - leverage)
-            mean = _mean_loss(part, coordinates.sd[:p], lams, doubtful, eta, loss)
-        yield mean, fitted * problem.weights.sum(), np.broadcast_to(leverage.sum(1) - problem.intercept, mean.shape)
+    is_plain = loss in ("deviance", "mse") and not doubtful.any()
+
+    def of_responses(chunk: slice) -> _Part:
+        part = problem.of_responses(chunk)
+        origin = coordinates.origin * coordinates.unit
+        rows, baseline = centred_rows(part.padded(), task.rows.columns, task.rows.weights, origin)
+        products = hat.scores(y := smoother.targets(rows, penalty))
+        fitted, mean = hat.mean_squares(y, products, tol if is_plain else 0)
+        if not is_plain:
+            eta = np.atleast_2d(part.y.T)[:, None] - hat.residuals(y, products)[..., :n] / (1 - leverage)
+            mean = _mean_loss(replace(call, problem=part), sd, lams, doubtful, eta, loss)
+        index, deviance = _least(lams, mean), fitted * problem.weights.sum()
+        theta, status, kkt, _ = hat.fits(rows, products, index, working, tol)
+        coef, intercept = first(in_user_units(theta[None, :, None], part, coordinates._replace(baseline=baseline)))
+        each = lams[index], status, kkt, deviance[range(len(index)), index], df[index]
+        lam, *rest = (field[:, None] for field in each)
+        best = Estimates(lam, sd, coef[..., :p], intercept, *rest)
+        return _Part(mean, deviance, np.broadcast_to(df, mean.shape), index, best)
+
+    chunks = response_chunks(problem, 16 if is_plain else len(lams))
+    return progress.shown((on_threads if is_plain else map)(of_responses, chunks), "responses", len(chunks))
 
 
-def _approximate_parts(call: Call, lams: np.ndarray, loss: scores.Loss) -> Iterator[tuple[np.ndarray, ...]]:
+def _approximate_parts(call: Call, lams: np.ndarray, loss: scores.Loss) -> Iterable[_Part]:
     n, p = call.problem.X.shape
     for part in map(call.problem.of_responses, progress.shown(response_chunks(call.problem, len(lams)), "responses")):
         padded, fits = part.padded(), solve_or_raise(part, lams, call.settings, call.schema)
@@ -148,7 +183,7 @@ def _approximate_parts(call: Call, lams: np.ndarray, loss: scores.Loss) -> Itera
         eta, leverage = _approximated(padded, fits._replace(coef=coef))
         doubtful = ~(leverage[..., :n] <= HIGH_LEVERAGE).all(0) & (part.weights > 0)
         mean = _mean_loss(replace(call, problem=part), fits.sd, lams, doubtful, np.array(eta[:, :, :n]), loss)
-        yield mean, fits.deviance, fits.df
+        yield _Part(mean, fits.deviance, fits.df, index := _least(lams, mean), curves.chosen(fits, index))
 
 
 def _mean_loss(
@@ -169,20 +204,18 @@ def _mean_loss(
     return scores.score(loss, problem.likelihood, eta, np.atleast_2d(problem.y.T), problem.weights)
 
 
-def _fits_at(call: Call, lams: np.ndarray) -> Estimates:
-    """Each response's fit at its own one of ``lams`` (R,), laid out as `curves.chosen` does."""
-    parts, order = [], np.argsort(lams, kind="stable")
-    for lam in np.unique(lams):
-        own = np.flatnonzero(lams == lam)
+def _completed(call: Call, best: Estimates) -> Estimates:
+    """``best``, laid out as `curves.chosen` does, with each fit that is not yet certified made by the solvers."""
+    missing = best.status[:, 0] != Status.OK
+    for lam in np.unique(best.lams[missing]):
+        own = np.flatnonzero(missing & (best.lams[:, 0] == lam))
         size = min(1 << (len(own) - 1).bit_length(), response_chunks(call.problem, 1)[0].stop)
-        for start in range(0, len(own), size):  # filled up with repeats to a few sizes, which share compiled code
-            some = own[start : start + size]
-            fits = solve_or_raise(
-                call.problem.of_responses(np.resize(some, size)), lam[None], call.settings, call.schema
-            )
-            parts.append(Estimates(*fits[:2], *(field[: len(some)] for field in fits[2:])))
-    fits = joined(parts)
-    return Estimates(lams[:, None], fits.sd, *(field[np.argsort(order)] for field in fits[2:]))
+        for some in np.split(own, range(size, len(own), size)):  # repeats fill it up, to share compiled code
+            problem = call.problem.of_responses(np.resize(some, size))
+            fits = solve_or_raise(problem, lam[None], call.settings, call.schema)
+            for field, new in zip(best[2:], fits[2:], strict=True):
+                field[some] = new[: len(some)]
+    return best
 
 
 @partial(jax.jit, static_argnums=3)
