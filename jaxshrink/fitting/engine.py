@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxshrink.arrays import fetched, first, local, namespace, stacked
+from jaxshrink.arrays import fetched, first, namespace, stacked
 from jaxshrink.errors import Status
 from jaxshrink.fitting import grids
 from jaxshrink.fitting.scaling import Coordinates, in_user_units, standardized
@@ -22,6 +22,7 @@ from jaxshrink.objectives import NON_NEGATIVE
 from jaxshrink.solvers import implicit, routes
 from jaxshrink.solvers.batching import in_turn
 from jaxshrink.solvers.certificate import Settings, Solution
+from jaxshrink.solvers.designs import product
 from jaxshrink.solvers.influence import degrees_of_freedom
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.task import Task
@@ -106,19 +107,19 @@ def _visible_grid(problem: Problem, task: Task, settings: Settings, n_columns: i
 
 
 def _mean_deviances(rows: Rows, thetas: Any) -> Any:
-    if rows.likelihood.least_squares and isinstance(columns := local(rows.columns), np.ndarray):
-        residuals = np.tensordot(thetas, columns, 1)  # sooner done than compiled
-        residuals -= rows.y[:, None]
-        return np.square(residuals, out=residuals) @ rows.weights
-    return fetched(_any_mean_deviances(rows, thetas))
+    eta = product(thetas, rows.columns)
+    if rows.likelihood.least_squares and isinstance(eta, np.ndarray):  # sooner done than compiled
+        eta -= rows.y[:, None]
+        return np.square(eta, out=eta) @ rows.weights
+    return fetched(_mean_deviances_at(rows._replace(columns=None), eta))
 
 
 @jax.jit
-def _any_mean_deviances(rows: Rows, thetas: Array) -> Array:
+def _mean_deviances_at(rows: Rows, eta: Array) -> Array:
     def of_response(y: Array, etas: Array) -> Array:
-        return jax.vmap(rows.for_response(y).deviances)(etas).sum(-1)
+        return jax.vmap(rows.for_response(y).deviances)(etas + rows.offset).sum(-1)
 
-    return jax.vmap(of_response)(rows.y, rows.eta(thetas))
+    return jax.vmap(of_response)(rows.y, eta)
 
 
 def _reported(

@@ -4,7 +4,7 @@ They are an array, whose n rows may be sharded over devices, or `SparseColumns`.
 the rows, so only sums over them pass between devices.
 """
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -19,6 +19,11 @@ from jaxshrink.pytrees import PyTree, static
 WORKSPACE = 2**24  # the most entries in a temporary copy of some columns
 RUN = 4  # XLA gathers several times faster than it scatters, so entries are summed this many at a time first
 CHUNK = 2048  # runs in one step of a product
+
+
+def inner(values: Array, vector: Array) -> Array:
+    """``values @ vector``. XLA hands a long sum to its threads, which takes longer than a product of two rows."""
+    return (jnp.stack([values, values]) @ vector)[0] if values.ndim == 1 else values @ vector
 
 
 class Runs(NamedTuple):
@@ -79,24 +84,43 @@ class SparseColumns(PyTree):
         matrix.eliminate_zeros()
         return cls(Runs.of(matrix), Runs.of(matrix.T.tocsr()), shift, matrix.shape)  # type: ignore[arg-type]
 
+    @cached_property
+    def matrix(self) -> scipy.sparse.csr_array:
+        return self.by_column.in_scipy(self.shape)
+
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> Self:
         """Some of the columns. The result's size depends on which, so their values must be visible."""
         index = np.arange(len(self))[index]
-        return self.of(self.by_column.in_scipy(self.shape)[index], np.asarray(self.shift)[index])
+        return self.of(self.matrix[index], np.asarray(self.shift)[index])
 
     @jax.jit
     def __matmul__(self, values: Array) -> Array:
-        return self.by_column.times(values, len(self)) - jnp.tensordot(self.shift, values.sum(0), 0)
+        return self.by_column.times(values, len(self)) - jnp.tensordot(
+            self.shift, inner(values.T, jnp.ones(len(values), values.dtype)).T, 0
+        )
 
     @jax.jit
     def __rmatmul__(self, theta: Array) -> Array:
-        return self.by_row.times(theta.T, self.shape[1]).T - (theta @ self.shift)[..., None]
+        return self.by_row.times(theta.T, self.shape[1]).T - inner(theta, self.shift)[..., None]
 
 
 Columns = Any  # an array or `SparseColumns`
+
+
+def product(thetas: Any, columns: Columns) -> Any:
+    """``thetas @ columns`` for many fits at once. Visible ones are left to NumPy, and skip the columns that none uses."""
+    values = columns.matrix if isinstance(columns, SparseColumns) else local(columns)
+    if isinstance(values, Array) or is_traced(thetas):
+        return thetas @ columns
+    flat = thetas.reshape(-1, thetas.shape[-1])
+    used = np.flatnonzero(flat.any(0))
+    eta = flat[:, used] @ values[used] if 2 * len(used) < len(columns) else flat @ values
+    if isinstance(columns, SparseColumns):
+        eta -= (flat @ np.asarray(columns.shift))[:, None]
+    return eta.reshape(*thetas.shape[:-1], -1)
 
 
 def gram(columns: Columns, weights: Any) -> Any:
@@ -104,7 +128,7 @@ def gram(columns: Columns, weights: Any) -> Any:
     (m, n), is_sparse = columns.shape, isinstance(columns, SparseColumns)
     if not is_traced(columns, weights):
         if isinstance(columns, SparseColumns):
-            matrix, shift = columns.by_column.in_scipy(columns.shape), np.asarray(columns.shift)
+            matrix, shift = columns.matrix, np.asarray(columns.shift)
             cross = np.outer(matrix @ weights - weights.sum() * shift / 2, shift)
             return (matrix * weights @ matrix.T).toarray() - cross - cross.T
         if isinstance(values := local(columns), np.ndarray) and not weights.min() < 0 < weights.max():

@@ -37,7 +37,11 @@ def degrees_of_freedom(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, siz
     """
     intercepts = ~penalty.pinned[0] * (max(rows.likelihood.eta_shape, default=1) - penalty.centred)
     if penalty.precision is None and penalty.curved is None and penalty.groups is None:
-        moving = penalty.moving(thetas.reshape(*thetas.shape[:2], -1, thetas.shape[-1]), lams[:, None, None])
+        thetas = thetas.reshape(*thetas.shape[:2], -1, thetas.shape[-1])
+        if not is_traced(thetas) and lams.all():  # wide fits leave most columns on their kinks
+            used = np.flatnonzero(thetas.any((0, 1, 2)) | (penalty.slopes(1) == 0))
+            thetas, penalty = thetas[..., used], penalty.take(used)
+        moving = penalty.moving(thetas, lams[:, None, None])
         # Where all classes move, one shift of them changes nothing.
         trace = moving.sum((2, 3)) - penalty.centred * moving.all(2).sum(2)
     else:

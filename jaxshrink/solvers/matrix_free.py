@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxshrink.solvers.designs import inner
 from jaxshrink.solvers.losses import Loss
 from jaxshrink.solvers.penalty import Penalty
 
@@ -33,11 +34,11 @@ def conjugate_gradients(
     def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, residual, direction, error, _, count = state
         image = product(direction)
-        curvature = jnp.vdot(direction, image)
+        curvature = inner(direction.ravel(), image.ravel())
         length = jnp.where(curvature > 0, error / curvature, count == 0)
         residual = residual - length * image
         smoothed = precondition(residual)
-        new_error = jnp.vdot(residual, smoothed)
+        new_error = inner(residual.ravel(), smoothed.ravel())
         direction, x = smoothed + new_error / error * direction, x + length * direction
         return x, residual, direction, new_error, curvature > 0, count + 1
 

@@ -24,6 +24,8 @@ from jaxshrink.solvers.task import Lane
 SPAN = 5  # lams solved on one working set
 SIZES = 192, 384, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
 SPARSE_SIZES = 2**11, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
+
+MARGIN = 0.3  # a sparse set takes the columns that would enter if lam fell by this much more of a span
 ATTEMPTS = 50  # at one span of lams, on a set of fixed size
 
 
@@ -187,12 +189,13 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, larg
     is_sparse = isinstance(rows.columns, SparseColumns)
     sizes = SPARSE_SIZES if is_sparse else SIZES
     for place, span in enumerate(progress.shown(spans, "lams")):
+        earlier = spans[max(place - 1, 0), -2 if place else 0]
         for count in range(ATTEMPTS):
             priority = position.priority
             required, likely = np.isinf(priority).sum(1), (priority >= 1).sum(1)
             wanted = np.minimum(likely, 1.25 * required + 64).max() * (1 + count / 8)
             if is_sparse:
-                priority = np.where(priority > 0.85, priority, -1)
+                priority = np.where(priority > 1 - MARGIN * (1 + count) * (1 - span[-2] / earlier), priority, -1)
                 position, wanted = position._replace(priority=priority), np.sum(priority > 0, axis=1).max()
             size = min([largest, *(roomy for roomy in sizes if roomy >= max(size, wanted))])
             own = (lanes, position), rows, span[:-1], replace(settings, max_active=size)
