@@ -11,7 +11,7 @@ from simulated import classification, regression
 from sklearn import metrics
 
 import jaxshrink as js
-from jaxshrink.fitting import verbs
+from jaxshrink.fitting import failures, verbs
 from jaxshrink.tuning import cross_validation
 
 LASSO, RIDGE = js.LaplacePrior(), js.GaussianPrior()
@@ -71,6 +71,13 @@ def test_held_out_loss_is_a_weighted_mean():
         assert_allclose(cv.mean, expected, atol=5e-5)
 
 
+def test_a_column_that_is_constant_in_one_training_set_gets_zero_there():
+    cv = js.cross_validate([0, 0, 0, 0, 0, 1], [1, 3, 2, 6, 4, 9], prior=LASSO, folds=[0, 0, 1, 1, 2, 2])
+    assert not cv.fold_coef[2].any()
+    assert cv.fold_coef[0].any()
+    assert np.isfinite(cv.mean).all()
+
+
 @pytest.mark.parametrize("wild", ["X", "y"])
 def test_a_held_out_outlier_does_not_reach_the_training_fit(rng, wild):
     X, y = regression(rng)
@@ -80,11 +87,40 @@ def test_a_held_out_outlier_does_not_reach_the_training_fit(rng, wild):
         assert oracles.violation(X[kept], y[kept], coef, intercept, l1=lam) < 1e-6
 
 
-def test_tall_folds_that_share_a_hessian_are_each_optimal(rng, monkeypatch):
-    monkeypatch.setattr(cross_validation, "solve_or_raise", None)  # no fold may need a second try
+@pytest.fixture
+def no_second_try(monkeypatch):
+    monkeypatch.setattr(cross_validation, "solve_or_raise", None)
+    monkeypatch.setattr(failures, "_with_care", None)
+
+
+def test_tall_folds_that_step_as_a_team_are_each_optimal(rng, no_second_try):
     X, y = classification(rng, 14_000, 40)
     cv = js.cross_validate(X, y, js.Binomial(), LASSO, lams=np.geomspace(2000, 20, 60), folds=3)
     assert_folds_optimal(cv, X, y, mean=expit)
+
+
+def test_a_team_takes_long_steps_on_counts_with_a_free_column(rng, no_second_try):
+    (X, signal), factor = regression(rng, 14_000, 40), 1.0 * (np.arange(40) > 0)
+    y = rng.poisson(np.exp(signal / 2))
+    cv = js.cross_validate(X, y, js.Poisson(), js.LaplacePrior(factor=factor), lams=np.geomspace(2e4, 2, 6), folds=3)
+    for fold, place in np.ndindex(3, 6):
+        kept, fit = cv.folds != fold, (cv.fold_coef[fold, place], cv.fold_intercept[fold, place])
+        assert oracles.violation(X[kept], y[kept], *fit, l1=cv.lams[place] * kept.mean() * factor, mean=np.exp) < 2e-6
+
+
+def test_a_team_does_not_hide_a_fold_with_no_estimate(rng):
+    (X, y), folds = classification(rng, 14_000, 40), np.arange(14_000) % 3
+    model = {"likelihood": js.Binomial(), "lams": np.geomspace(2000, 20, 60), "folds": folds}
+    X[:, 0], y[:30] = np.arange(14_000) < 30, folds[:30] != 1
+    with pytest.raises(js.NoSolutionError, match=r"fold 1 held out.*column 0 of"):
+        js.cross_validate(X, y, prior=js.LaplacePrior(factor=np.arange(40) > 0), **model)
+    with pytest.raises(js.NoSolutionError, match=r"fold 2 held out.*one class"):
+        js.cross_validate(X, y * (folds == 2), prior=LASSO, **model)
+
+
+def test_a_large_tableau_with_most_columns_active_stays_exact(rng, no_second_try):
+    X, y = regression(rng, 450, 280)
+    assert_folds_optimal(js.cross_validate(X, y, prior=LASSO, lams=np.geomspace(500, 0.05, 30), folds=3), X, y)
 
 
 def test_wide_folds_are_each_optimal(rng):

@@ -130,6 +130,17 @@ def test_exposure_as_offset_or_as_weights():
         assert_allclose(js.fit(x, y, js.Poisson(), js.LaplacePrior(), lam=1e6, **how).intercept, np.log(18 / 8))
 
 
+def test_exposure_as_offset_or_as_weights_under_a_prior_of_given_scale():
+    x, events, exposure = np.array([0, 0, 1, 1]), np.array([1, 2, 3, 12]), np.array([1, 2, 1, 4])
+    counts = js.fit(x, events, js.Poisson(), js.GaussianPrior(scale=1), offset=np.log(exposure))
+    rates = js.fit(x, events / exposure, js.Poisson(), js.GaussianPrior(scale=1), weights=exposure)
+    assert_allclose([counts.intercept, *counts.coef], [rates.intercept, *rates.coef])
+
+
+def test_weights_that_sum_to_one_row_still_give_a_fit():
+    assert_allclose(js.fit(*A, weights=[0.25] * 4).coef, [1.4])
+
+
 def test_first_step_that_would_overflow():
     fit = js.fit([0, 0, 1000, 1000], [1, 3, 1e6, 3e6], js.Poisson())
     assert_allclose([fit.intercept, *fit.coef], [np.log(2), np.log(1e6) / 1000], rtol=1e-7)

@@ -159,6 +159,14 @@ def test_rows_of_arrays_are_dropped_and_keep_their_numbers():
         jax.jit(lambda y: js.fit(x, y, missing="drop"))(np.ones(5))
 
 
+def test_rows_are_never_dropped_in_silence():
+    frame = pd.DataFrame({"x": [0, np.nan, 2, 3, 4], "y": [1, 3, 2, np.nan, 6]})
+    with refused("'x'", "row 1"):
+        js.fit("y ~ x", frame)
+    with refused("y", "row 3"):
+        js.fit("y ~ 1", frame)
+
+
 def test_columns_named_by_arguments(data):
     with refused("'w'", "lacks"):
         js.fit("y ~ x", data, weights="w")

@@ -103,6 +103,13 @@ def test_any_splitter_gives_lassocvs_curve(data, cv):
     assert "best_1se" in repr(ours.cv_result_)
 
 
+def test_repeating_the_splits_does_not_shrink_the_standard_error(data):
+    X, y, _ = data
+    pairs = list(KFold(4).split(X))
+    once, often = (ShrinkRegressorCV(lams=[9, 1], cv=pairs * times).fit(X, y).cv_result_.se for times in (1, 5))
+    assert_allclose(often / np.sqrt(20 / 19), once / np.sqrt(4 / 3))  # but for the divisor of the variance
+
+
 def test_groups_weights_and_the_one_se_rule(data):
     X, y, weights = data
     groups = np.arange(N) % 4

@@ -11,6 +11,7 @@ from sklearn.linear_model import Lasso, LinearRegression, RidgeCV
 from sklearn.metrics import log_loss, mean_poisson_deviance, mean_squared_error
 
 import jaxshrink as js
+from jaxshrink.solvers import smoother
 
 LASSO, RIDGE = js.LaplacePrior(), js.GaussianPrior()
 
@@ -35,6 +36,19 @@ def test_ridge_leave_one_out_is_exact_for_each_response(rng, n, p):
     coef, intercept, df = oracles.ridge_path(X, y, lams, 1)
     rss = ((y[:, None] - X @ coef.T - intercept) ** 2).sum(0)
     assert_allclose(result.gcv[:, 0], n * rss / (n - df - 1) ** 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n", "p"), [(80, 6), (40, 500)])
+@pytest.mark.parametrize("tol", [1e-6, 1e-11])
+def test_many_responses_are_left_out_to_the_tolerance(rng, monkeypatch, n, p, tol):
+    monkeypatch.setattr(smoother, "FEW", 0)
+    X, lams = regression(rng, n, p)[0] * np.geomspace(1, 30, p), np.geomspace(10, 1e6, 20)
+    Y = (X[:, :6] @ rng.normal(size=(6, 20)) + rng.normal(size=(n, 20)) * np.geomspace(0.01, 100, 20)) * 1e-30
+    result = js.leave_one_out(X, Y, prior=js.GaussianPrior(scale=1), lams=lams, tol=tol)
+    peer = RidgeCV(lams, alpha_per_target=True, store_cv_results=True, gcv_mode="svd").fit(X, Y)
+    assert_allclose(result.mean, peer.cv_results_.mean(0).T, rtol=max(tol, 1e-9))
+    assert_allclose(result.best.coef, peer.coef_.T, atol=1e-38)
+    assert_allclose(result.best.deviance, ((Y - peer.predict(X)) ** 2).sum(0), rtol=1e-7)
 
 
 def test_weighted_rows_are_left_out_whole_and_a_leverage_of_one_is_refitted(rng):

@@ -201,7 +201,7 @@ class _CrossValidated(_Estimator):
         elif groups is not None:
             raise InputError("groups is for a splitter. Pass one as cv, such as GroupKFold().")
         if folds is None:
-            with posed(**fetched(arguments)) as call:
+            with posed(**fetched(arguments), as_stored=scipy.sparse.issparse(arguments["X"])) as call:
                 result: Any = call.backend.deliver(splits.validate(call, self.lams, pairs, self.loss))
         else:
             result = cross_validate(**arguments, lams=self.lams, folds=folds, loss=self.loss)

@@ -66,7 +66,8 @@ def validate(call: Call, lams: Any, splits: Splits, loss: scores.Loss) -> SplitV
             raise type(error)(f"In split {index} of cv: {error}") from None
         losses.append(curves.held_out_loss(loss, problem, test, 1, fits.coef, fits.intercept))
     mean, se = curves.pooled(scores.defined(np.stack(losses)), test_weights[test_weights > 0])
-    se = se if len(losses) > 1 else np.zeros_like(mean)
+    # Testing the same rows again says nothing new about other rows.
+    se = se * np.sqrt(len(tested) / len(np.unique(tested))) if len(losses) > 1 else np.zeros_like(mean)
     indices = curves.choose(whole.lams, mean, se, whole.status == Status.OK)
     best, best_1se = (curves.as_fit(curves.chosen(whole, index), call) for index in indices)
     mean, se, status, least, within = (responses_last(x, problem, False) for x in (mean, se, whole.status, *indices))

@@ -38,8 +38,8 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
     """``function(lane, *shared)``, compiled, for each lane on the leading axis of ``lanes``; the results are stacked.
 
     ``vmap`` runs every lane for as long as the slowest, which an accelerator can afford and a CPU cannot. A CPU takes
-    them in turn, and outside a transformation on all its cores at once. There, unless ``whole``, the function itself runs
-    in Python and compiles what it needs.
+    them in turn, and outside a transformation on all its cores at once. There, unless ``whole``, the function runs in
+    Python and compiles what it needs.
     """
     count = len(jax.tree.leaves(lanes)[0])
     if count > 1 and (side_by_side or is_traced(lanes, shared)):

@@ -25,10 +25,10 @@ class Settings(PyTree):
 class Solution(NamedTuple):
     """Fits along a grid. ``status`` and ``kkt`` have the leading axes of ``theta``."""
 
-    theta: Array
-    status: Array
-    kkt: Array
-    df: Array | None = None  # where the solver has it at no cost
+    theta: Any
+    status: Any
+    kkt: Any
+    df: Any = None  # where the solver has it at no cost
 
 
 def with_prior(point: Point, penalty: Penalty, theta: Array, lam: Array) -> Point:

@@ -111,7 +111,7 @@ Columns = Any  # an array or `SparseColumns`
 
 
 def product(thetas: Any, columns: Columns) -> Any:
-    """``thetas @ columns`` for many fits at once. Visible ones are left to NumPy, and skip the columns that none uses."""
+    """``thetas @ columns`` for many fits at once. NumPy takes visible ones, and skips the columns that none uses."""
     values = columns.matrix if isinstance(columns, SparseColumns) else local(columns)
     if isinstance(values, Array) or is_traced(thetas):
         return thetas @ columns

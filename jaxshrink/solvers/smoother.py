@@ -100,7 +100,7 @@ class Smoother(NamedTuple):
         return Solution(theta, status, np.array(kkt))
 
 
-def targets(rows: Rows, penalty: Penalty) -> np.ndarray:
+def targets(rows: Rows, penalty: Penalty) -> Any:
     """What (R, n) is left of the responses for the coefficients that are not pinned."""
     values = _pinned_values(penalty)
     return rows.y - fetched(values @ local(rows.columns)) if values.any() else rows.y

@@ -19,7 +19,7 @@ class Lane(NamedTuple):
 
     data: Any  # weights (n,) that sum to 1; a solver may put the rows' `Moments` in their place
     penalty: Penalty
-    start: Array  # (R, m) or (1, K, m)
+    start: Any  # (R, m) or (1, K, m)
 
 
 class Task(NamedTuple):
@@ -42,7 +42,7 @@ class Task(NamedTuple):
         """Every lane's moments."""
         return self._by_lane(lambda rows, _: rows.moments())
 
-    def hessians(self, curvatures: np.ndarray) -> np.ndarray:
+    def hessians(self, curvatures: np.ndarray) -> Any:
         """Every lane's Hessian (F, M, M), given the `Rows.curvatures` of the first."""
         return fetched(self._by_lane(lambda rows, some: class_gram(rows.columns, curvatures[..., some])))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -88,10 +88,12 @@ def _solve_on_set(own: tuple[Lane, _Position], rows: Rows, lams: Array, settings
     penalty = lane.penalty.take(chosen)
     if isinstance(rows.columns, SparseColumns):
         idle = priority[chosen] < 0
-        penalty = replace(penalty, lower=np.where(idle, 0, penalty.lower), upper=np.where(idle, 0, penalty.upper))
+        limits: Any = {name: np.where(idle, 0, getattr(penalty, name)) for name in ("lower", "upper")}
+        penalty = replace(penalty, **limits)
         taken = chosen * ~idle  # the intercept's column is empty
     subset = rows._replace(weights=lane.data, columns=local(rows.columns)).take(taken)
-    return _Attempt(*_walk(subset, penalty, lams, theta[..., chosen], settings), chosen)
+    solution, eta = _walk(subset, penalty, lams, theta[..., chosen], settings)
+    return _Attempt(solution, eta, chosen)
 
 
 @jax.jit
@@ -174,7 +176,7 @@ def _spans(lams: Array) -> Array:
 def _widened(attempt: _Attempt, size: int, past: int) -> _Attempt:
     """The attempts of all lanes on sets of one ``size``, so that what follows them is compiled once."""
 
-    def padded(values: Array, filling: int) -> Array:
+    def padded(values: Array, filling: int) -> Any:
         return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, size - values.shape[-1])], constant_values=filling)
 
     solution = attempt.solution._replace(theta=padded(attempt.solution.theta, 0))
