@@ -7,6 +7,7 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 
 from jaxshrink.solvers.designs import SparseColumns
 
+MOST_COMPARED = 1024  # columns, if they far outnumber the rows
 NEARLY = 1e-4  # conjugate gradients cannot be trusted along a mix of standardised columns that is this small
 
 
@@ -14,6 +15,8 @@ def dependent(columns: np.ndarray, resolution: Any) -> np.ndarray:
     """Which of the standardised ``columns`` (n, q) take part in a linear dependence, to within their rounding."""
     if columns.shape[1] < 2:
         return np.zeros(columns.shape[1], bool)
+    if (extra := columns.shape[1] - max(2 * len(columns), MOST_COMPARED)) > 0:  # the first have dependence enough
+        return np.pad(dependent(columns[:, :-extra], resolution[:-extra]), (0, extra))
     _, singular, directions = np.linalg.svd(np.linalg.qr(columns, mode="r"))
     singular = np.pad(singular, (0, len(directions) - len(singular)))
     null = directions[singular < 200 * np.abs(directions) @ resolution]

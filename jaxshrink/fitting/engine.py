@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxshrink.arrays import fetched, first, namespace, stacked
 from jaxshrink.errors import Status
-from jaxshrink.fitting import grids
+from jaxshrink.fitting import grids, sizes
 from jaxshrink.fitting.scaling import Coordinates, in_user_units, standardized
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import NON_NEGATIVE
@@ -136,6 +136,7 @@ def _reported(
 @jax.jit
 def solve_traced(problem: Problem, lams: Any, settings: Settings, init: Any = None) -> Estimates:
     """Differentiable fits on all rows. A failed one holds harmless numbers until `spoiled` is applied."""
+    sizes.require_room_for_hessian(problem)
     problem, sound = problem.sanitized()
     task, coordinates = standardized(problem, (), lax.stop_gradient(init))
     if lams is None:

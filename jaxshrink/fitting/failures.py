@@ -8,10 +8,11 @@ import numpy as np
 import scipy.sparse
 
 from jaxshrink.arrays import first
-from jaxshrink.errors import ConvergenceError, InputError, NoSolutionError, Status
+from jaxshrink.errors import ConvergenceError, NoSolutionError, Status
 from jaxshrink.fitting.dependence import dependent, nearly_dependent
 from jaxshrink.fitting.engine import Estimates, default_lams, solve_visible
 from jaxshrink.fitting.scaling import standardized
+from jaxshrink.fitting.sizes import ADD_A_PRIOR, require_room_for_hessian
 from jaxshrink.inputs.call import MAX_ITER
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.inputs.schema import Schema
@@ -19,10 +20,8 @@ from jaxshrink.inputs.storage import can_gather, gathered
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.task import Task
 
-MOST_UNPENALIZED = 10_000  # with no prior the Hessian is always formed
 APPROACH = 20  # lams on the way to a sparse fit that has failed
 SEARCH_SECONDS = 10  # for the columns that separate the classes, after which more than the fewest are named
-ADD_A_PRIOR = "give every column a prior, such as prior=js.GaussianPrior(), with lam > 0"
 
 
 def solve_or_raise(problem: Problem, lams: Any, settings: Settings, schema: Schema, init: Any = None) -> Estimates:
@@ -72,10 +71,7 @@ def _refuse_hopeless(problem: Problem) -> None:
             raise NoSolutionError(
                 f"X has too few rows ({n}) to determine its columns ({varying}) alone: {ADD_A_PRIOR}."
             )
-    if p * np.prod(problem.likelihood.eta_shape) > MOST_UNPENALIZED:
-        raise InputError(
-            f"X has {p} columns, but a fit with no prior may have {MOST_UNPENALIZED} coefficients: {ADD_A_PRIOR}."
-        )
+    require_room_for_hessian(problem)
 
 
 def _free_columns(problem: Problem, lam: Any) -> tuple[Task, np.ndarray]:

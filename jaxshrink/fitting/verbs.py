@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxshrink import progress
 from jaxshrink.errors import InputError
-from jaxshrink.fitting import engine
+from jaxshrink.fitting import engine, grids, sizes
 from jaxshrink.fitting.columns import location_and_spread
 from jaxshrink.fitting.constraints import constrained
 from jaxshrink.fitting.engine import Estimates
@@ -172,9 +172,11 @@ def fit_call(call: Call, lam: Any = None, init: Any = None) -> Fit:
 def estimate(call: Call, lams: Any, init: Any = None) -> Estimates:
     """Fits on all rows. A failure raises where values can be seen, and gives NaN where they cannot."""
     problem, settings = call.problem, call.settings
+    length = grids.LENGTH if lams is None else len(lams)
+    sizes.require_room_for_path(problem, length)
     if call.backend.traced:
         return engine.spoiled(engine.solve_traced(problem, lams, settings, init), (problem, lams))
-    chunks = response_chunks(problem, 100 if lams is None else len(lams))
+    chunks = response_chunks(problem, length)
     if len(chunks) > 1 and lams is None:
         lams = engine.default_lams(problem, settings)
     starts = [

@@ -20,6 +20,8 @@ from jaxshrink.pytrees import PyTree, static
 from jaxshrink.selection.common import Report, delivered, forced_columns, listed, posed_visibly
 from jaxshrink.selection.least_squares import Regression
 
+MOST_FITS = 250_000
+FORWARD_STEPS = 25  # that a search from the empty model is expected to take
 TIE = 1e-7  # criteria this close are equal
 EXACT = 1e-12  # a GLM's mean deviance below which only rounding tells one fit from another
 
@@ -225,6 +227,12 @@ def stepwise(
     shared = {"weights": weights, "offset": offset, "intercept": intercept, "missing": missing}
     with posed_visibly("stepwise", X, y, likelihood, **shared, tol=tol, max_iter=max_iter, others=alpha) as call:
         alpha = checks.scalar("alpha", alpha, float, Domain("above 0 and below 1", lambda x: (x > 0) & (x < 1)))
+        terms = len(call.schema.terms)
+        if terms * min(most, terms, FORWARD_STEPS if direction == "forward" else terms) > MOST_FITS:
+            raise InputError(
+                f"stepwise fits a model for each of the {terms} terms at every step, which would take too long. "
+                "Lower max_steps, or use subsets(method='forward') or the lasso."
+            )
         models = Models(call, forced_columns(force, call.schema))
         judge = Judge(criterion, float(alpha), models.regression.weight, call.problem.likelihood.estimates_dispersion)
         model, steps = _walk(models, judge, direction, most)

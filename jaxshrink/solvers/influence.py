@@ -17,7 +17,7 @@ from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.implicit import active_columns
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
-from jaxshrink.solvers.routes import DENSE, columns_apart, has_sparse_solution, is_wide_ridge
+from jaxshrink.solvers.routes import DENSE, columns_apart, has_too_many_classes, is_wide_ridge
 
 
 class _Local(NamedTuple):
@@ -77,13 +77,16 @@ def _at_each_fit(
     function: Callable[[_Local], Any], rows: Rows, penalty: Penalty, thetas: Any, lams: Any, size: int
 ) -> Any:
     n_apart = columns_apart(rows, penalty) if is_wide_ridge(rows, penalty) else 0
-    if has_sparse_solution(penalty) and not is_traced(thetas):
-        used = (thetas != 0).reshape(*thetas.shape[:2], -1, thetas.shape[-1]).any(2) | penalty.unpenalized(1.0)
+    if penalty.l1 is not None and penalty.is_diagonal and not is_traced(thetas):
+        used = (penalty.norms(thetas) != 0).reshape(*thetas.shape[:2], -1, thetas.shape[-1]).any(
+            2
+        ) | penalty.unpenalized(1.0)
         size = min(size, max(64, 1 << int(used.sum(-1).max()).bit_length()))
         if isinstance(rows.columns, SparseColumns):  # compiled code cannot pick these, so all fits get the same ones
             chosen = np.flatnonzero(used.any((0, 1)) | (np.arange(used.shape[-1]) == 0))
             rows, penalty, thetas, size = rows.take(chosen), penalty.take(chosen), thetas[..., chosen], len(chosen)
-    if (n_apart + len(rows.weights) if n_apart else size) * max(rows.likelihood.eta_shape, default=1) > DENSE:
+    columns = n_apart + len(rows.weights) if n_apart else size
+    if columns * max(rows.likelihood.eta_shape, default=1) > DENSE or has_too_many_classes(rows):
         return None
 
     def of_response(own: tuple[Array, Array]) -> Any:

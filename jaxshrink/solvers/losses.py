@@ -16,6 +16,8 @@ from jaxshrink.arrays import local
 from jaxshrink.objectives import Likelihood
 from jaxshrink.solvers.designs import Columns, SparseColumns, class_gram, gram, squares
 
+PROBES = 8  # products with a row's Hessian that stand in for its K^2 entries
+
 
 class Point(NamedTuple):
     """A loss at one ``theta``."""
@@ -73,10 +75,18 @@ class Rows(NamedTuple):
         """The second derivatives, which are the weights of IRLS: (n,) or (K, K, n)."""
         return self._by_row(jax.hessian(self.likelihood.log_prob), eta)
 
+    def own_curvatures(self, eta: Array) -> Array:
+        """The size of each linear predictor's curvature in itself. Past `PROBES` classes it is only a rough one."""
+        if eta.ndim == 1:
+            return jnp.abs(self.curvatures(eta))
+        marks = jnp.arange(min(len(eta), PROBES))[:, None] == jnp.arange(len(eta)) % PROBES
+        probes = marks[..., None] * jnp.ones_like(eta)
+        return jnp.abs(sum(probes * jax.vmap(jax.linearize(self.slopes, eta)[1])(probes)))
+
     def at_eta(self, eta: Array) -> Point:
         """The loss at the linear predictors ``eta``."""
         # Fused into their sums, these would each be evaluated anew and without vector instructions.
-        by_row = self.losses(eta), self.slopes(eta), _own(self.curvatures(eta))
+        by_row = self.losses(eta), self.slopes(eta), self.own_curvatures(eta)
         losses, slopes, curvatures = lax.optimization_barrier(by_row)
         return Point(losses.sum(), self.pulled(slopes), jnp.abs(slopes).sum(), curvatures.sum())
 
@@ -98,7 +108,7 @@ class Rows(NamedTuple):
 
     def diagonal(self, theta: Array) -> Array:
         """The size of the Hessian's diagonal, shaped as ``theta``."""
-        return squares(self.columns, _own(self.curvatures(self.eta(theta))))
+        return squares(self.columns, self.own_curvatures(self.eta(theta)))
 
     def moments(self) -> "Moments":
         """All that a least-squares loss depends on."""
@@ -153,8 +163,3 @@ class Moments(NamedTuple):
 
 
 Loss = Rows | Moments
-
-
-def _own(curvatures: Array) -> Array:
-    """The size of each linear predictor's curvature in itself."""
-    return jnp.abs(curvatures if curvatures.ndim == 1 else jnp.diagonal(curvatures).T)

@@ -1,5 +1,6 @@
 """The negative log-prior and the box limits as the solvers see them."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -122,8 +123,11 @@ class Penalty(PyTree):
         return jnp.where(self.pinned, 0, steepest)
 
     def take(self, index: Any) -> Self:
-        """A diagonal, ungrouped penalty on some of the parameters."""
-        return jax.tree.map(lambda part: part[index], self)
+        """A diagonal penalty on some of the parameters, with any groups numbered anew."""
+        taken = jax.tree.map(lambda part: part[index], self)
+        if self.groups is None:
+            return taken
+        return replace(taken, groups=namespace(taken.groups).sort(taken.groups).searchsorted(taken.groups))
 
 
 def smallest_subgradient(theta: Array, gradient: Array, l1: Array, lower: Array, upper: Array) -> Array:

@@ -25,6 +25,7 @@ from jaxshrink.solvers.task import Lane, Task
 
 DENSE = 4096  # the most parameters whose Hessian is formed when there is another way
 DENSE_FOR_SPARSE = 64  # the same for sparse columns, whose products cost far less than their Hessian
+MOST_CURVATURES = 2**27  # the same for the second derivatives of all rows, of which K classes have K^2 each
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 
 
@@ -33,7 +34,7 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
 
     | structure                                  | solver                                                  |
     |--------------------------------------------|---------------------------------------------------------|
-    | L1 penalty, many columns                   | `working_sets`, with Newton's method on each            |
+    | L1 penalty or group norms, many columns    | `working_sets`, with Newton's method on each            |
     | ridge, many more columns than rows         | one of those below, in the `row_space`                  |
     | least squares, quadratic penalty           | `direct`                                                |
     | least squares, lasso, values visible       | `lasso`                                                 |
@@ -54,11 +55,13 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
 
     is_sparse = isinstance(rows.columns, SparseColumns)
 
-    if has_sparse_solution(penalty) and not settings.cautious:
+    if has_sparse_solution(penalty) and not settings.cautious and not has_too_many_classes(rows):
         if not visible and (size := most_active(rows, penalty, settings)) < m:
             return _on_fixed_sets(task, lams, settings, size)
         if visible and is_wide:
             return _on_growing_sets(task, lams, settings, m if is_sparse else min(m, DENSE // classes))
+    if penalty.groups is not None and visible and m > max(2 * n, DENSE // 2) and not settings.cautious:
+        return _on_growing_sets(task, lams, settings, m)
     if is_wide_ridge(rows, penalty) and not settings.cautious:
         settings = replace(settings, max_active=columns_apart(rows, lanes.penalty))
         return each(_in_row_space, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
@@ -81,6 +84,14 @@ def is_wide_ridge(rows: Rows, penalty: Penalty) -> bool:
     m, n = rows.columns.shape
     is_ridge = penalty.is_quadratic and penalty.is_diagonal and not _is_flat(penalty)
     return is_ridge and m > 2 * n + 1 and not isinstance(rows.columns, SparseColumns)
+
+
+def has_too_many_classes(rows: Rows) -> bool:
+    """Whether their Hessian is out of reach on any set of columns."""
+    return any(
+        len(rows.weights) * classes**2 > MOST_CURVATURES or classes > DENSE // 8
+        for classes in rows.likelihood.eta_shape
+    )
 
 
 def most_active(rows: Rows, penalty: Penalty, settings: Settings) -> int:
@@ -110,7 +121,8 @@ def _method(loss: Loss, penalty: Penalty) -> type[Model]:
     size = len(penalty.lower) * (1 if isinstance(loss, Moments) else int(np.prod(loss.likelihood.eta_shape)))
     if isinstance(loss, Rows) and isinstance(loss.columns, SparseColumns):
         return MatrixFree if penalty.groups is not None or size > DENSE_FOR_SPARSE else Factored
-    return MatrixFree if penalty.groups is not None or (size > DENSE and not _is_flat(penalty)) else Factored
+    is_large = size > DENSE or (isinstance(loss, Rows) and has_too_many_classes(loss))
+    return MatrixFree if penalty.groups is not None or (is_large and not _is_flat(penalty)) else Factored
 
 
 def _is_plain_lasso(penalties: Penalty, lams: Array) -> bool:

@@ -23,6 +23,7 @@ from jaxshrink.solvers.task import Lane
 
 SPAN = 5  # lams solved on one working set
 SIZES = 192, 384, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
+GROUP_SIZES = 2**9, 2**11, 2**13, 2**15, 2**17
 SPARSE_SIZES = 2**11, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
 
 MARGIN = 0.3  # a sparse set takes the columns that would enter if lam fell by this much more of a span
@@ -47,6 +48,8 @@ class _Attempt(NamedTuple):
 def _pull(penalty: Penalty, gradient: Array) -> Array:
     """How hard (m,) each column is pulled from 0 in a direction that its limits allow, over any leading axes."""
     pull = jnp.maximum(jnp.where(penalty.lower < 0, gradient, 0), jnp.where(penalty.upper > 0, -gradient, 0))
+    if penalty.groups is not None:
+        pull = penalty.l1 * penalty.norms(pull / jnp.where(penalty.slopes(1) > 0, penalty.slopes(1), jnp.inf))
     return reduce(jnp.maximum, pull.reshape(-1, pull.shape[-1]))
 
 
@@ -54,7 +57,10 @@ def _priority(penalty: Penalty, used: Array, urge: Array) -> Array:
     """The priorities (m,), given which columns are ``used`` and each one's expected `_pull` over lam."""
     slopes = penalty.slopes(1)
     required = used | ((slopes == 0) & ~penalty.pinned) | (jnp.arange(len(used)) == 0)
-    return jnp.where(required, jnp.inf, jnp.nan_to_num(urge / slopes)).astype(jnp.float32)
+    priority = jnp.where(required, jnp.inf, jnp.nan_to_num(urge / slopes)).astype(jnp.float32)
+    if penalty.groups is None:
+        return priority
+    return jnp.zeros_like(priority).at[penalty.groups].max(priority)[penalty.groups]
 
 
 def _used(theta: Array) -> Array:
@@ -81,12 +87,16 @@ def _likeliest(priority: Array, size: int) -> Array:
     return np.append(0, 1 + np.sort(np.argpartition(-priority[1:], size - 2)[: size - 1]))  # type: ignore[return-value]
 
 
+def _is_matrix_free(rows: Rows, penalty: Penalty) -> bool:
+    return isinstance(rows.columns, SparseColumns) or penalty.groups is not None
+
+
 def _solve_on_set(own: tuple[Lane, _Position], rows: Rows, lams: Array, settings: Settings) -> _Attempt:
     (lane, (theta, priority)), size = own, settings.max_active
     assert size is not None
     chosen = taken = _likeliest(priority, size)
     penalty = lane.penalty.take(chosen)
-    if isinstance(rows.columns, SparseColumns):
+    if _is_matrix_free(rows, penalty):
         idle = priority[chosen] < 0
         limits: Any = {name: np.where(idle, 0, getattr(penalty, name)) for name in ("lower", "upper")}
         penalty = replace(penalty, **limits)
@@ -98,7 +108,7 @@ def _solve_on_set(own: tuple[Lane, _Position], rows: Rows, lams: Array, settings
 
 @jax.jit
 def _walk(rows: Rows, penalty: Penalty, lams: Array, start: Array, settings: Settings) -> tuple[Solution, Array]:
-    if isinstance(rows.columns, SparseColumns):
+    if _is_matrix_free(rows, penalty):
         solution = walk(rows, penalty, lams, start, settings, MatrixFree)
     else:
         solution = walk(rows.condensed(), penalty, lams, start, settings)
@@ -188,20 +198,25 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, larg
     spans, size, on_device = _spans(np.asarray(lams)), 0, jax.tree.map(jnp.asarray, (rows, lanes))  # type: ignore[arg-type]
     position, verdicts = fetched(_begin(*on_device, spans[0, -2])), []
     thetas = np.zeros((len(lanes.start), *spans[:, :-1].shape, *lanes.start.shape[1:]), lanes.start.dtype)
-    is_sparse = isinstance(rows.columns, SparseColumns)
-    sizes = SPARSE_SIZES if is_sparse else SIZES
+    is_sparse, groups = isinstance(rows.columns, SparseColumns), lanes.penalty.groups
+    sizes = SPARSE_SIZES if is_sparse else SIZES if groups is None else GROUP_SIZES
+    spare = 64 if groups is None else 64 + np.bincount(groups[0]).max()
+    side_by_side = settings.side_by_side and not _is_matrix_free(rows, lanes.penalty)
     for place, span in enumerate(progress.shown(spans, "lams")):
         earlier = spans[max(place - 1, 0), -2 if place else 0]
         for count in range(ATTEMPTS):
             priority = position.priority
             required, likely = np.isinf(priority).sum(1), (priority >= 1).sum(1)
-            wanted = np.minimum(likely, 1.25 * required + 64).max() * (1 + count / 8)
+            wanted = np.minimum(likely, 1.25 * required + spare).max() * (1 + count / 8)
             if is_sparse:
                 priority = np.where(priority > 1 - MARGIN * (1 + count) * (1 - span[-2] / earlier), priority, -1)
                 position, wanted = position._replace(priority=priority), np.sum(priority > 0, axis=1).max()
             size = min([largest, *(roomy for roomy in sizes if roomy >= max(size, wanted))])
+            if groups is not None and size < largest:  # a group is in the set whole, or not at all
+                first_out = -np.partition(-priority, size)[:, size, None]
+                position = position._replace(priority=np.where(priority > first_out, priority, -1))
             own = (lanes, position), rows, span[:-1], replace(settings, max_active=size)
-            attempt = each(_solve_on_set, *own, side_by_side=settings.side_by_side and not is_sparse, whole=False)
+            attempt = each(_solve_on_set, *own, side_by_side=side_by_side, whole=False)
             roomy = _widened(attempt, largest, len(rows.columns))
             roomy, gradients = _review(*on_device, position, roomy, span[:-1], settings.tol)
             solution = fetched(roomy.solution)

@@ -1,6 +1,5 @@
 """K-fold cross-validation along a grid of lams."""
 
-import math
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import replace
@@ -15,7 +14,7 @@ import scipy.sparse
 from jaxshrink import progress
 from jaxshrink.arrays import namespace, stacked
 from jaxshrink.errors import ConvergenceError, NoSolutionError, Status
-from jaxshrink.fitting import engine, grids
+from jaxshrink.fitting import engine, grids, sizes
 from jaxshrink.fitting.engine import Estimates, FoldEstimates
 from jaxshrink.fitting.failures import mended, solve_or_raise
 from jaxshrink.fitting.results import Fit, Path, responses_last
@@ -32,7 +31,7 @@ from jaxshrink.tuning import curves, scores
 from jaxshrink.tuning.folds import Folds, read_folds
 
 MOST_SHARING = 32  # more folds than this are fitted one by one, which takes no more memory than one
-SHARED_ENTRIES = 2**28  # and so are folds whose Gram matrices would have more entries
+SHARED_ENTRIES = 2**28  # and so are folds whose Gram matrices or paths would have more entries
 ALWAYS_KEPT = 2**20  # coefficients are stored up to this many, or the size of the data; more are refitted when read
 
 
@@ -145,7 +144,7 @@ def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
     problem, folds = call.problem, Folds(index, folds.labels)
     fold_weights = np.bincount(folds.index, problem.weights).astype(call.backend.dtype)
     length = grids.LENGTH if lams is None else len(lams)
-    path_size = length * problem.X.shape[1] * problem.n_responses * math.prod(problem.likelihood.eta_shape)
+    path_size = length * sizes.coefficients(problem)
     room = max(ALWAYS_KEPT, problem.X.size + problem.y.size)
     keeps_path, keeps_folds = path_size <= room or problem.n_responses == 1, path_size * len(fold_weights) <= room
 
@@ -174,11 +173,14 @@ def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
 def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem, Estimates, Iterable[FoldEstimates]]]:
     """For each group of responses: its problem, its fits on all rows, and its fits on each training set in turn."""
     settings, count, X = call.settings, len(folds.labels), call.problem.X
-    chunks = response_chunks(call.problem, count * (grids.LENGTH if lams is None else len(lams)))
+    length = grids.LENGTH if lams is None else len(lams)
+    chunks = response_chunks(call.problem, count * length)
+    sizes.require_room_for_path(call.problem.of_responses(chunks[0]), length)
     if len(chunks) > 1 and lams is None:
         lams = engine.default_lams(call.problem, settings)
     for problem in map(call.problem.of_responses, progress.shown(chunks, "responses")):
-        if count <= MOST_SHARING and count * min(X.shape) ** 2 <= SHARED_ENTRIES and not is_scattered(X):
+        entries = max(min(X.shape) ** 2, length * sizes.coefficients(problem))
+        if count <= MOST_SHARING and count * entries <= SHARED_ENTRIES and not is_scattered(X):
             whole, shared = engine.solve_visible(problem, lams, settings, folds=folds.index)
             whole = mended(whole, problem, settings, call.schema)
         else:

@@ -12,11 +12,20 @@ from jaxshrink.inputs.call import Call
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.objectives import Domain
 
+MOST_VISITS = 10**10  # folds times rows
+
 
 @dataclass(frozen=True)
 class Folds:
     index: np.ndarray  # (n,), each row's fold, numbered from 0
     labels: list[Any]  # what the user calls each fold
+
+    def __post_init__(self) -> None:
+        if len(self.labels) * len(self.index) > MOST_VISITS:
+            raise InputError(
+                f"{len(self.labels)} folds of {len(self.index)} rows would take too long, since each is fitted anew. "
+                "Use fewer folds, or leave_one_out."
+            )
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Each fold's rows (F, size), filled up with repeats, and which entries (F, size) are not repeats."""
