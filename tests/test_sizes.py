@@ -21,7 +21,7 @@ def test_a_path_too_large_to_hold_is_refused(rng):
 
 def test_a_hessian_too_large_to_form_is_refused_under_jit_too():
     X, y = jax.ShapeDtypeStruct((50_000, 20_000), np.float32), jax.ShapeDtypeStruct((50_000,), np.float32)
-    with pytest.raises(js.InputError, match="20000 columns.*give every column a prior"):
+    with pytest.raises(js.InputError, match=r"20000 columns.*give every column a prior"):
         jax.eval_shape(js.fit, X, y)
 
 

@@ -17,6 +17,7 @@ from jaxshrink.inputs.call import MAX_ITER
 from jaxshrink.inputs.problem import Problem
 from jaxshrink.inputs.schema import Schema
 from jaxshrink.inputs.storage import can_gather, gathered
+from jaxshrink.objectives import ScaledPrior
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.task import Task
 
@@ -28,7 +29,7 @@ def solve_or_raise(problem: Problem, lams: Any, settings: Settings, schema: Sche
     """Fits on all rows, every one of which has met its tolerance."""
     if lams is not None and not lams.any():
         problem = replace(problem, prior=None)
-    _refuse_hopeless(problem)
+    refuse_hopeless(problem, lams)
     return mended(solve_visible(problem, lams, settings, init)[0], problem, settings, schema)
 
 
@@ -39,7 +40,7 @@ def mended(estimates: Estimates, problem: Problem, settings: Settings, schema: S
     for chosen, retried in ((~unpenalized, problem), (unpenalized, replace(problem, prior=None))):
         if not np.any(chosen := chosen & failed):
             continue
-        _refuse_hopeless(retried)
+        require_room_for_hessian(retried)
         again = estimates.at(chosen)
         if scipy.sparse.issparse(problem.X):
             retried = _dense_if_need_be(retried, _worst(again), settings, schema)
@@ -60,17 +61,15 @@ def _with_care(problem: Problem, lams: np.ndarray, settings: Settings) -> Estima
     return solve_visible(problem, grid, replace(settings, cautious=True))[0].at(slice(len(lams)))
 
 
-def _refuse_hopeless(problem: Problem) -> None:
-    p = problem.X.shape[1]
-    if problem.prior is not None or problem.lower is not None:
-        return
-    n = int(np.count_nonzero(problem.weights))
-    if p + problem.intercept > n:
-        varying = len(_free_columns(problem, 0.0)[1])
-        if varying + problem.intercept > n:
-            raise NoSolutionError(
-                f"X has too few rows ({n}) to determine its columns ({varying}) alone: {ADD_A_PRIOR}."
-            )
+def refuse_hopeless(problem: Problem, lams: Any) -> None:
+    """Raise before any work, if counting the rows and the free columns is enough."""
+    free = replace(problem, prior=None) if lams is not None and not lams.all() else problem
+    n, p = int(np.count_nonzero(problem.weights)), problem.X.shape[1]
+    factor = getattr(free.prior, "factor", 1) if isinstance(free.prior, ScaledPrior) else free.prior is not None
+    if p + problem.intercept > n and problem.lower is None and not np.all(factor):
+        count = len(_free_columns(free, 1.0)[1])
+        if count + problem.intercept > n:
+            raise NoSolutionError(f"X has too few rows ({n}) to determine its columns ({count}) alone: {ADD_A_PRIOR}.")
     require_room_for_hessian(problem)
 
 

@@ -16,7 +16,7 @@ from jaxshrink.arrays import namespace, stacked
 from jaxshrink.errors import ConvergenceError, NoSolutionError, Status
 from jaxshrink.fitting import engine, grids, sizes
 from jaxshrink.fitting.engine import Estimates, FoldEstimates
-from jaxshrink.fitting.failures import mended, solve_or_raise
+from jaxshrink.fitting.failures import mended, refuse_hopeless, solve_or_raise
 from jaxshrink.fitting.results import Fit, Path, responses_last
 from jaxshrink.fitting.verbs import GAUSSIAN, estimate, joined, response_chunks
 from jaxshrink.inputs.call import MAX_ITER, Call, posed
@@ -181,6 +181,7 @@ def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem,
     for problem in map(call.problem.of_responses, progress.shown(chunks, "responses")):
         entries = max(min(X.shape) ** 2, length * sizes.coefficients(problem))
         if count <= MOST_SHARING and count * entries <= SHARED_ENTRIES and not is_scattered(X):
+            refuse_hopeless(problem, lams)
             whole, shared = engine.solve_visible(problem, lams, settings, folds=folds.index)
             whole = mended(whole, problem, settings, call.schema)
         else:
