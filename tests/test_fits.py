@@ -14,6 +14,7 @@ from simulated import classification, regression
 import jaxshrink as js
 from jaxshrink.fitting.engine import solve_visible
 from jaxshrink.inputs.call import posed
+from jaxshrink.solvers import hasty
 
 A = np.arange(4.0)[:, None], np.array([1.0, 3, 2, 6])
 
@@ -199,3 +200,19 @@ def test_global_configuration_is_left_alone():
     assert js.fit(*A).coef.dtype == np.float64
     assert dict(jax.config.values) == before
     assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize(("count", "gives_up"), [(40, False), (3, True)])
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_wide_paths_are_optimal_whether_or_not_the_hasty_steps_suffice(rng, monkeypatch, count, gives_up, l1_ratio):
+    outcomes, walk = [], hasty.walk
+    monkeypatch.setattr(hasty, "walk", lambda *arguments: outcomes.append(walk(*arguments)) or outcomes[-1])
+    X = rng.normal(size=(80, 600))
+    y = rng.poisson(np.exp(X[:, :3].sum(1)))
+    top = np.abs((y - y.mean()) @ X / X.std(0)).max() / l1_ratio
+    prior = js.LaplacePrior() if l1_ratio == 1 else js.ElasticNetPrior(l1_ratio)
+    path = js.path(X, y, js.Poisson(), prior, lams=top * np.geomspace(1, 0.001 if gives_up else 0.05, count))
+    assert outcomes and any(outcome is None for outcome in outcomes) == gives_up
+    for fit in path:
+        l1, l2 = fit.lam * l1_ratio, fit.lam * (1 - l1_ratio)
+        assert oracles.violation(X, y, fit.coef, fit.intercept, l1=l1, l2=l2, mean=np.exp) < 3e-6

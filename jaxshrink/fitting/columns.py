@@ -30,7 +30,8 @@ def location_and_spread(values: Any, weights: Any, centred: bool) -> tuple[Any, 
     # Measured from one of its own values, a constant column is exactly 0 and a distant origin costs no digits.
     reference = constant(row_of(values, xp.argmax(weights)) * centred)
     relative = values - reference
-    reach = constant(xp.max(abs(relative), axis=0, where=present, initial=0))
+    is_whole = xp is np and present.all()  # NumPy is several times slower under a mask
+    reach = constant(xp.max(abs(relative) if is_whole else xp.where(present, abs(relative), 0), axis=0))
     is_constant = reach <= 4 * xp.finfo(values.dtype).eps * abs(reference)
     reach = xp.where(is_constant, 1, reach)
     relative = tamed(relative / reach, present)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxshrink.arrays import namespace
 from jaxshrink.solvers import pivoting
 from jaxshrink.solvers.losses import Loss
 from jaxshrink.solvers.penalty import Penalty
@@ -14,8 +15,8 @@ FEW_PARAMETERS = 32  # up to here a Hessian and its factors cost little more tha
 
 def damping_for(penalty: Penalty, lam: Array, caution: Array | float = 1.0) -> Array:
     """What (m,) is added to a unit diagonal. The lasso sweeps singular pivots in and out, losing ``eps / damping``."""
-    eps = jnp.finfo(lam.dtype).eps
-    return jnp.maximum(caution * jnp.where(penalty.slopes(lam) > 0, eps**0.55, 64 * eps), 64 * eps).astype(lam.dtype)
+    xp, eps = namespace(lam, penalty, caution), jnp.finfo(lam.dtype).eps
+    return xp.maximum(caution * xp.where(penalty.slopes(lam) > 0, eps**0.55, 64 * eps), 64 * eps).astype(lam.dtype)
 
 
 class Factored(NamedTuple):

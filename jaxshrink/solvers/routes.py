@@ -26,6 +26,7 @@ from jaxshrink.solvers.task import Lane, Task
 DENSE = 4096  # the most parameters whose Hessian is formed when there is another way
 DENSE_FOR_SPARSE = 64  # the same for sparse columns, whose products cost far less than their Hessian
 MOST_CURVATURES = 2**27  # the same for the second derivatives of all rows, of which K classes have K^2 each
+NARROW = 384  # columns up to which working sets do not pay
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 
 
@@ -51,7 +52,7 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     # Then reading the rows is the cost, and all folds have much the same Hessian.
     is_tall = n * m * classes > 5e5 and n > 20 * m
     # Least squares keeps one tableau for a whole path, which pays for more idle columns.
-    is_wide = m > max(n * (1 + rows.likelihood.least_squares), working_sets.SIZES[1]) or m * classes > DENSE // 4
+    is_wide = m > max(n * (1 + rows.likelihood.least_squares), NARROW) or m * classes > DENSE // 4
 
     is_sparse = isinstance(rows.columns, SparseColumns)
 

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxshrink import progress
 from jaxshrink.arrays import fetched, is_traced, local
 from jaxshrink.errors import Status
+from jaxshrink.solvers import hasty
 from jaxshrink.solvers.batching import each
 from jaxshrink.solvers.certificate import Settings, Solution, yardstick
 from jaxshrink.solvers.designs import SparseColumns
@@ -22,11 +23,10 @@ from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.task import Lane
 
 SPAN = 5  # lams solved on one working set
-SIZES = 192, 384, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
+SIZES = 256, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
 GROUP_SIZES = 2**9, 2**11, 2**13, 2**15, 2**17
 SPARSE_SIZES = 2**11, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
-
-MARGIN = 0.3  # a sparse set takes the columns that would enter if lam fell by this much more of a span
+MARGIN = 0.3  # a set takes the columns that would enter if lam fell by this much more of a span
 ATTEMPTS = 50  # at one span of lams, on a set of fixed size
 
 
@@ -49,7 +49,8 @@ def _pull(penalty: Penalty, gradient: Array) -> Array:
     """How hard (m,) each column is pulled from 0 in a direction that its limits allow, over any leading axes."""
     pull = jnp.maximum(jnp.where(penalty.lower < 0, gradient, 0), jnp.where(penalty.upper > 0, -gradient, 0))
     if penalty.groups is not None:
-        pull = penalty.l1 * penalty.norms(pull / jnp.where(penalty.slopes(1) > 0, penalty.slopes(1), jnp.inf))
+        slopes = penalty.slopes(1)
+        pull = slopes * penalty.norms(pull / jnp.where(slopes > 0, slopes, jnp.inf))
     return reduce(jnp.maximum, pull.reshape(-1, pull.shape[-1]))
 
 
@@ -96,12 +97,15 @@ def _solve_on_set(own: tuple[Lane, _Position], rows: Rows, lams: Array, settings
     assert size is not None
     chosen = taken = _likeliest(priority, size)
     penalty = lane.penalty.take(chosen)
-    if _is_matrix_free(rows, penalty):
+    if not is_traced(priority):
         idle = priority[chosen] < 0
         limits: Any = {name: np.where(idle, 0, getattr(penalty, name)) for name in ("lower", "upper")}
         penalty = replace(penalty, **limits)
         taken = chosen * ~idle  # the intercept's column is empty
     subset = rows._replace(weights=lane.data, columns=local(rows.columns)).take(taken)
+    is_plain = not is_traced(own) and hasty.suits(subset, penalty, lams)
+    if is_plain and (solution := hasty.walk(subset, penalty, lams, theta[chosen], settings)) is not None:
+        return _Attempt(solution, subset.eta(solution.theta), chosen)
     solution, eta = _walk(subset, penalty, lams, theta[..., chosen], settings)
     return _Attempt(solution, eta, chosen)
 
@@ -208,9 +212,11 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, larg
             priority = position.priority
             required, likely = np.isinf(priority).sum(1), (priority >= 1).sum(1)
             wanted = np.minimum(likely, 1.25 * required + spare).max() * (1 + count / 8)
-            if is_sparse:
+            if is_sparse or span[-2] < earlier:
                 priority = np.where(priority > 1 - MARGIN * (1 + count) * (1 - span[-2] / earlier), priority, -1)
-                position, wanted = position._replace(priority=priority), np.sum(priority > 0, axis=1).max()
+                position = position._replace(priority=priority)
+            if is_sparse:
+                wanted = np.sum(priority > 0, axis=1).max()
             size = min([largest, *(roomy for roomy in sizes if roomy >= max(size, wanted))])
             if groups is not None and size < largest:  # a group is in the set whole, or not at all
                 first_out = -np.partition(-priority, size)[:, size, None]
