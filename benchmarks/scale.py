@@ -109,10 +109,12 @@ def sparse(depth: float, shrink: float) -> list[Figure]:
     X = scipy.sparse.csr_array((rng.standard_normal(stored), divmod(rng.choice(n * p, stored, False), p)), (n, p))
     y = workloads.response("binomial", X[:, : p // 100] @ rng.standard_normal((p // 100, 1)), rng)
     problem = posed("binomial", X, y, depth)
+    first = timed(lambda: validate(problem))[0]
     seconds, result = timed(lambda: validate(problem))
     memory, (theirs, params) = Figure("GB", peak_memory(), 3), run_glmnet(problem)
     their_violation = Figure("glmnet's violation", violation(problem, params))
-    return [Figure("seconds, against cv.glmnet's", seconds, theirs), memory, *audit(problem, result), their_violation]
+    times = Figure("seconds, against cv.glmnet's", seconds, theirs), Figure("first call", first)
+    return [*times, memory, *audit(problem, result), their_violation]
 
 
 def levels(shrink: float) -> list[Figure]:

@@ -46,6 +46,8 @@ def forced_columns(force: Any, schema: Schema) -> list[int]:
     """The places of columns that are given by index, by their own or their term's name, or as a mask."""
     given = force.tolist() if hasattr(force, "tolist") else () if force is None else force
     given = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if not given:  # naming a million columns takes seconds
+        return []
     if len(given) == schema.n_columns and all(isinstance(entry, bool | np.bool_) for entry in given):
         return np.flatnonzero(given).tolist()
     named = {name: (j,) for j, name in enumerate(schema.column_names)} | {t.name: t.columns for t in schema.terms}

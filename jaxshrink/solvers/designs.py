@@ -117,7 +117,8 @@ def product(thetas: Any, columns: Columns) -> Any:
         return thetas @ columns
     flat = thetas.reshape(-1, thetas.shape[-1])
     used = np.flatnonzero(flat.any(0))
-    eta = flat[:, used] @ values[used] if 2 * len(used) < len(columns) else flat @ values
+    is_few = 2 * len(used) < len(columns) and len(used) * values.size <= WORKSPACE * len(columns)
+    eta = flat[:, used] @ values[used] if is_few else flat @ values
     if isinstance(columns, SparseColumns):
         eta -= (flat @ np.asarray(columns.shift))[:, None]
     return eta.reshape(*thetas.shape[:-1], -1)

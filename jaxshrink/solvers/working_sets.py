@@ -25,7 +25,7 @@ from jaxshrink.solvers.task import Lane
 SPAN = 5  # lams solved on one working set
 SIZES = 256, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
 GROUP_SIZES = 2**9, 2**11, 2**13, 2**15, 2**17
-SPARSE_SIZES = 2**11, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
+SPARSE_SIZES = 2**13, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
 MARGIN = 0.3  # a set takes the columns that would enter if lam fell by this much more of a span
 ATTEMPTS = 50  # at one span of lams, on a set of fixed size
 
