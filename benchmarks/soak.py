@@ -27,7 +27,9 @@ from soak_judges import are_optimal, has_estimate
 from soak_problems import BINARY, CLASSES, FOLDS, POWER, SIZE, Kind, Trial, draw, kind_of
 
 import jaxshrink as js
+from jaxshrink.inputs import storage
 
+storage.BLOCK = 0  # or a sparse X this small would be made dense
 PATIENCE = 120  # seconds, after which a problem has hung
 LIKELIHOODS = {
     "gaussian": js.Gaussian(),

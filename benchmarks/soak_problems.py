@@ -16,6 +16,7 @@ SHAPES = {
     "narrow": ((5, 128), (1, 15)),
     "middling": ((5, 128), (32, 63)),
     "wide": ((5, 128), (448, 511)),
+    "widest": ((60, 60), (2100, 2100)),
     "tall": ((6000, 6000), (90, 90)),
 }
 
@@ -43,12 +44,13 @@ def _kinds() -> list[Kind]:
         (3, "dense", "wide", ("lasso", "ridge"), usual),
         (1, "dense", "wide", ("net",), ("gaussian",)),
         (1, "dense", "wide", ("lasso",), ("multinomial",)),
+        (1, "dense", "widest", ("group",), ("gaussian",)),
         (1, "dense", "tall", ("lasso",), ("gaussian", "poisson")),
         (1, "folds", "tall", ("lasso",), ("logit",)),
         (8, "folds", "narrow", ("lasso", "ridge"), usual),
         (2, "folds", "wide", ("lasso",), ("gaussian", "logit")),
         (8, "sparse", "narrow", ("none", "lasso"), ("gaussian", "logit")),
-        (3, "sparse", "wide", ("lasso",), ("gaussian", "logit")),
+        (1, "sparse", "wide", ("lasso",), ("logit",)),
         (8, "jit", "narrow", ("none", "lasso"), usual),
         (8, "jit", "narrow", ("ridge",), ("gaussian", "multinomial")),
         (2, "jit", "wide", ("lasso",), ("gaussian", "logit")),
@@ -179,9 +181,9 @@ def draw(seed: int) -> Trial:
     rng, kind = np.random.default_rng(seed), kind_of(seed)
     rows, columns = SHAPES[kind.shape]
     n, p = rng.integers(*rows, endpoint=True), rng.integers(*columns, endpoint=True)
-    # Traced problems, held-out rows and groups are not padded.
-    n = min(rows[1], 60) if kind.route in ("jit", "folds") and kind.shape != "tall" else n
-    p = columns[1] if kind.route in ("jit", "folds") or kind.prior == "group" else p
+    # Traced and sparse problems, held-out rows and groups are not padded.
+    n = min(rows[1], 60) if kind.route != "dense" and kind.shape != "tall" else n
+    p = columns[1] if kind.route != "dense" or kind.prior == "group" else p
     intercept = kind.route == "jit" or rng.random() > 0.15
 
     X = _columns(rng, n, p, kind.route == "sparse")
