@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # adelie needs an older NumPy than JAX does.
 ADELIE_VENV ?= .venv-adelie
 
-.PHONY: demo test lint notebooks race scale accelerator
+.PHONY: demo test lint notebooks race scale accelerator soak limits
 
 demo: $(VENV)/installed
 	$(BIN)/python notebooks/quickstart.py
@@ -25,7 +25,7 @@ notebooks: $(VENV)/installed
 race: $(VENV)/installed $(ADELIE_VENV)/installed
 	ADELIE_PYTHON=$(ADELIE_VENV)/bin/python $(BIN)/python benchmarks/race.py
 
-scale accelerator: $(VENV)/installed
+scale accelerator soak limits: $(VENV)/installed
 	$(BIN)/python benchmarks/$@.py
 
 $(ADELIE_VENV)/installed:

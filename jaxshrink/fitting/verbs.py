@@ -50,7 +50,7 @@ def fit(
     """Minimise ``-sum(weights * likelihood.log_prob(eta, y)) - lam * prior.log_prob(coef)``.
 
     Args:
-        X: (n, p), as an array or a data frame; or a formula.
+        X: (n, p), as an array (dense, sparse, memory-mapped or sharded by rows) or a data frame; or a formula.
         y: (n,), or (n, K) for K Gaussian responses; or the data frame for a formula.
         likelihood: The distribution of ``y`` given ``eta = intercept + X @ coef + offset``.
         prior: The prior on ``coef``; None for maximum likelihood.
