@@ -40,3 +40,15 @@ def test_separation_with_no_intercept_by_a_column_that_is_mostly_zero(prior):
 def test_three_classes_that_separate_completely_are_refused():
     with pytest.raises(js.NoSolutionError, match="separated"):
         js.fit(likelihood=js.Multinomial(), **saved("three_classes"))
+
+
+def test_a_nearly_saturated_group_lasso_takes_few_steps_at_each_lam(rng):
+    X, y, groups = rng.standard_t(1.5, size=(30, 600)), rng.normal(size=30), np.arange(600) // 20
+    factor = 1.0 * (np.arange(30) > 0)
+    X[:, 2:20] = 0
+    path = js.path(X, y, prior=js.GroupLaplacePrior(groups, factor=factor), max_iter=8)
+    residual, sd = y - path[-1].predict(X), X[:, 20:].std(0)
+    pulls = np.linalg.norm((residual @ X[:, 20:] / sd).reshape(-1, 20), axis=1) / np.sqrt(20) / path.lams[-1]
+    active = path[-1].coef[20:].reshape(-1, 20).any(1)
+    assert active.sum() > 5 and pulls.max() < 1 + 1e-5
+    np.testing.assert_allclose(pulls[active], 1, atol=1e-5)

@@ -19,6 +19,8 @@ from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.routes import DENSE, columns_apart, has_too_many_classes, is_wide_ridge
 
+MOST_GROUPED = 512  # active columns of a very wide group lasso, past which its Hessians cost far more than its fits
+
 
 class _Local(NamedTuple):
     """The objective's quadratic model at one fit, on the M parameters of its active columns."""
@@ -82,6 +84,8 @@ def _at_each_fit(
             2
         ) | penalty.unpenalized(1.0)
         size = min(size, max(64, 1 << int(used.sum(-1).max()).bit_length()))
+        if penalty.groups is not None and len(penalty.lower) > DENSE and size > MOST_GROUPED:
+            return None
         if isinstance(rows.columns, SparseColumns):  # compiled code cannot pick these, so all fits get the same ones
             chosen = np.flatnonzero(used.any((0, 1)) | (np.arange(used.shape[-1]) == 0))
             rows, penalty, thetas, size = rows.take(chosen), penalty.take(chosen), thetas[..., chosen], len(chosen)

@@ -100,8 +100,10 @@ class MatrixFree(NamedTuple):
             # Nothing enters until the model is back down, and then only the strongest violators, as correlated ones
             # would all be thrown out again.
             moving, urge = penalty.moving(trial, lam), penalty.norms(steepest / slack)
-            entering = is_best & ~penalty.pinned & (urge > jnp.maximum(1, jnp.where(moving, 0, urge).max() / 4))
-            free = moving | entering
+            bar = jnp.maximum(1, jnp.where(moving, 0, urge).max() / 4)
+            # Most of a violation no larger than the active parameters' own will go once they have moved.
+            bar = jnp.maximum(bar, jnp.where(is_easy & (penalty.groups is None), 0, jnp.where(moving, urge, 0).max()))
+            free = moving | (is_best & ~penalty.pinned & (urge > bar))
             best, least = jnp.where(is_best, trial, best), jnp.where(is_best, change, least)
             return _Pass(trial, slope, steepest, free, jnp.where(free, urge, 0).max(), best, least, count)
 

@@ -122,7 +122,7 @@ def walk(
         """`solve`, from where the last two fits point if that is lower. It pays where steps are inexact."""
         last, earlier = states
         ahead = jnp.clip(2 * last.theta - earlier, penalty.lower, penalty.upper)
-        ahead = jnp.where((penalty.slopes(lam) > 0) & (ahead * last.theta <= 0), 0, ahead)
+        ahead = jnp.where((penalty.slopes(lam) > 0) & (penalty.group_sums(ahead * last.theta) <= 0), 0, ahead)
         starts = last._replace(theta=ahead, point=loss.at(ahead)), last
         there, here = (with_prior(own.point, penalty, own.theta, lam).value for own in starts)
         state, solution = solve(selected(there < here, *starts), lam)
