@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from oracles import violation
+from oracles import spread, violation
 from scipy.special import expit
 
 import jaxshrink as js
@@ -42,13 +42,19 @@ def test_three_classes_that_separate_completely_are_refused():
         js.fit(likelihood=js.Multinomial(), **saved("three_classes"))
 
 
-def test_a_nearly_saturated_group_lasso_takes_few_steps_at_each_lam(rng):
-    X, y, groups = rng.standard_t(1.5, size=(30, 600)), rng.normal(size=30), np.arange(600) // 20
-    factor = 1.0 * (np.arange(30) > 0)
-    X[:, 2:20] = 0
-    path = js.path(X, y, prior=js.GroupLaplacePrior(groups, factor=factor), max_iter=8)
-    residual, sd = y - path[-1].predict(X), X[:, 20:].std(0)
-    pulls = np.linalg.norm((residual @ X[:, 20:] / sd).reshape(-1, 20), axis=1) / np.sqrt(20) / path.lams[-1]
-    active = path[-1].coef[20:].reshape(-1, 20).any(1)
-    assert active.sum() > 5 and pulls.max() < 1 + 1e-5
-    np.testing.assert_allclose(pulls[active], 1, atol=1e-5)
+def test_a_nearly_saturated_group_lasso_takes_few_steps_at_each_lam():
+    data = saved("saturated_groups")
+    X, y, weights = data["X"], data["y"], data["weights"]
+    groups = np.sqrt(2 * np.arange(X.shape[1])).astype(int)
+    prior = js.GroupLaplacePrior(groups, factor=1.0 * (np.arange(groups[-1] + 1) > 1))
+    top = js.fit(X, y, prior=prior, weights=weights, lam=1e9)
+
+    def pulls(fit):
+        pull = weights * (y - fit.predict(X)) @ X / spread(X, weights)[1]
+        return np.sqrt(np.bincount(groups, pull**2) / np.bincount(groups))[2:]
+
+    lams = pulls(top).max() * 0.91 ** np.arange(45)
+    fit = js.path(X, y, prior=prior, weights=weights, lams=lams, max_iter=8)[-1]
+    active = np.bincount(groups, fit.coef != 0)[2:] > 0
+    assert active.sum() > 5 and pulls(fit).max() < fit.lam * (1 + 1e-5)
+    np.testing.assert_allclose(pulls(fit)[active], fit.lam, rtol=1e-5)
