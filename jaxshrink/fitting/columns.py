@@ -109,7 +109,8 @@ def _blockwise(function: Any, length: int, step: int, entries: int) -> list[Any]
 
 
 def _from_sparse(X: Any, weights: np.ndarray, centred: bool) -> tuple[SparseColumns, np.ndarray, Spread]:
-    matrix = (X * (weights > 0)[:, None]).T.tocsr()
+    matrix = X.T.tocsr(copy=True)
+    matrix.data *= weights[matrix.indices] > 0
     matrix.eliminate_zeros()
     reach = abs(matrix).max(axis=1).toarray().ravel()
     is_constant, reach = reach == 0, np.where(reach == 0, 1, reach)
@@ -121,7 +122,8 @@ def _from_sparse(X: Any, weights: np.ndarray, centred: bool) -> tuple[SparseColu
 
     scaled, centre[full], (spread.sd[full], spread.constant[full]) = _scaled(X[:, full].toarray(), weights, centred)
     places = scipy.sparse.eye_array(len(full), dtype=X.dtype, format="csc")[:, full]
-    matrix = matrix * (~full / sd)[:, None] + places @ scipy.sparse.csr_array(scaled.T)
+    matrix.data *= np.repeat(~full / sd, np.diff(matrix.indptr))
+    matrix += places @ scipy.sparse.csr_array(scaled.T)
     matrix = scipy.sparse.vstack([scipy.sparse.csr_array((1, X.shape[0]), dtype=X.dtype), matrix], format="csr")
     return SparseColumns.of(matrix, np.pad(shift, (1, 0), constant_values=-int(centred))), centre, spread
 
