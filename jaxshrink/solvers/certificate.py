@@ -37,6 +37,11 @@ def with_prior(point: Point, penalty: Penalty, theta: Array, lam: Array) -> Poin
     return point._replace(value=point.value + value + penalty.rough(theta, lam), gradient=point.gradient + gradient)
 
 
+def aim(tol: Any) -> Any:
+    """The `kkt` worth a few more steps. In float32 the yardstick is often rounding's worst case, and so too kind."""
+    return tol / 8 if tol.dtype == jnp.float32 else tol
+
+
 def yardstick(point: Point, penalty: Penalty, theta: Array, lam: Array, tol: Array) -> Array:
     """What each parameter's violation is measured against.
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxshrink.arrays import selected
-from jaxshrink.solvers.certificate import Settings, Solution, descends, verdict, violations, with_prior, yardstick
+from jaxshrink.solvers.certificate import Settings, Solution, aim, descends, verdict, violations, with_prior, yardstick
 from jaxshrink.solvers.factored import FEW_PARAMETERS, Factored
 from jaxshrink.solvers.losses import Loss, Point, Rows
 from jaxshrink.solvers.matrix_free import MatrixFree
@@ -54,6 +54,7 @@ def walk(
     """Solve at each of ``lams`` (L,) in turn, from ``start``. A fit that fails does not pass on its state."""
     tol, eps = settings.tol, jnp.finfo(start.dtype).eps
     is_glm = isinstance(loss, Rows) and not loss.likelihood.least_squares
+    wanted = aim(tol) if is_glm else tol
     always_refactor = method is MatrixFree or (is_glm and start.size <= FEW_PARAMETERS)
 
     def refactor(state: _State, lam: Array) -> Model:
@@ -80,7 +81,7 @@ def walk(
         fresh = always_refactor or state.stale
         model = refactor(state, lam) if always_refactor else lax.cond(fresh, refactor, lambda s, _: s.model, state, lam)
         theta, old = state.theta, with_prior(state.point, penalty, state.theta, lam)
-        slack = tol / 8 * yardstick(old, penalty, theta, lam, tol)
+        slack = wanted / 8 * yardstick(old, penalty, theta, lam, tol)
         model, trial = model.minimize(loss, penalty, theta, old.gradient, lam, slack)
         share = jnp.ones_like(lam)
         if is_glm or method is MatrixFree or not penalty.is_diagonal:
@@ -94,7 +95,8 @@ def walk(
         accepted = descends(old, new, theta, jnp.where(kkt <= tol, 0, change))
         passed, exists = examine(state, model, trial, new, lam, accepted & (kkt <= tol))
         # One more step costs a lone fit little, and about doubles its correct digits.
-        polished = len(lams) > 1 or (kkt <= tol**2.5) | state.passed | (state.iteration + 1 >= settings.max_iter)
+        goal = tol**2.5 if len(lams) == 1 else wanted
+        polished = (kkt <= goal) | state.passed | (state.iteration + 1 >= settings.max_iter)
         slow = ~passed & ~(kkt < SLOW * before)
 
         theta, point, kkt = selected(accepted, (trial, point, kkt), (theta, state.point, before))

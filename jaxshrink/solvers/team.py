@@ -17,7 +17,7 @@ from jax import Array, lax
 from jaxshrink import progress
 from jaxshrink.arrays import fetched, selected
 from jaxshrink.errors import Status
-from jaxshrink.solvers.certificate import Settings, Solution, violations, with_prior, yardstick
+from jaxshrink.solvers.certificate import Settings, Solution, aim, violations, with_prior, yardstick
 from jaxshrink.solvers.factored import Factored
 from jaxshrink.solvers.losses import Point, Rows
 from jaxshrink.solvers.penalty import Penalty
@@ -25,6 +25,7 @@ from jaxshrink.solvers.task import Task
 
 WIDTH = 44  # linear predictors in one product; a CPU takes little longer for these than for a few
 MEMORY = 2  # steps that a member remembers
+EAGER = 8  # steps at one lam for which a member holds out for its `aim`
 PATIENCE = 30  # steps at one lam, after which a lane is better off with Hessians of its own
 
 
@@ -70,7 +71,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
                 best_gain = max(best_gain, gain[refining].mean())
                 waste += 1 - gain[refining].mean() / best_gain
 
-            done = busy & (kkt <= settings.tol)
+            done = busy & (kkt <= np.where(steps < min(EAGER, settings.max_iter - 1), aim(settings.tol), settings.tol))
             at = np.nonzero(done)[0], place[done]
             thetas[at], kkts[at] = theta[done], kkt[done]
             place, steps = np.where(done, place.max(1, keepdims=True) + done.cumsum(1), place), ~done * (steps + 1)
@@ -160,7 +161,7 @@ def _relayed(members: _Member, is_new: Array) -> _Member:
 def _plan(tol: Array, lane: _Lane, member: _Member, model: Factored, lam: Array) -> tuple[Array, ...]:
     """Newton's step if the active set stays as it is, the gradient and the slack for it, and whether the set stays."""
     penalty, theta, gradient = lane.penalty, member.theta, _mended_gradient(lane, member, lam)
-    slack = tol / 8 * yardstick(member.point, penalty, theta, lam, tol)
+    slack = aim(tol) / 8 * yardstick(member.point, penalty, theta, lam, tol)
     steepest, moving = penalty.steepest(theta, gradient, lam), penalty.moving(theta, lam)
     trial = theta + model.next_step(steepest) / member.stiffness
     inside = (trial > penalty.lower) & (trial < penalty.upper) & ((penalty.slopes(lam) == 0) | (trial * theta > 0))
