@@ -50,8 +50,11 @@ def row_space(rows: Rows, penalty: Penalty, resolution: Array, n_apart: int) -> 
     prior_sd = pooled / jnp.sqrt(jnp.where(pooled, precision, 1))
     whitened = rows.columns * prior_sd[:, None]
     kernel = whitened.T @ whitened
+    # Centred rows are dependent, which spoils derivatives. A penalised copy of a free intercept mends that, at no cost.
+    copy = lax.stop_gradient(~penalty.pinned[0] * (rows.weights @ jnp.diagonal(kernel)) / n)
+    kernel += copy
     own = jnp.diagonal(kernel)
-    jitter = jnp.where(own > 0, 16 * n**0.5 * jnp.finfo(own.dtype).eps * own, 1)  # centred rows are dependent
+    jitter = jnp.where(own > 0, 16 * n**0.5 * jnp.finfo(own.dtype).eps * own, 1)  # rows may repeat
     root = jnp.linalg.cholesky(kernel + jnp.diag(jitter))
 
     fixed = jnp.where(penalty.pinned, penalty.lower, 0).at[apart].set(0)
@@ -70,7 +73,8 @@ def row_space(rows: Rows, penalty: Penalty, resolution: Array, n_apart: int) -> 
 
     def to_old(theta: Array) -> Array:
         dual = solve_triangular(root.T, theta[..., n_apart:].reshape(-1, n).T).T.reshape(*theta.shape[:-1], n)
-        return (fixed + dual @ whitened.T * prior_sd).at[..., apart].set(theta[..., :n_apart])
+        old = (fixed + dual @ whitened.T * prior_sd).at[..., apart].set(theta[..., :n_apart])
+        return old.at[..., 0].add(copy * dual.sum(-1))
 
     lower, upper = extended(penalty.lower, -jnp.inf), extended(penalty.upper, jnp.inf)
     penalty = replace(penalty, precision=extended(precision, 1), lower=lower, upper=upper)
