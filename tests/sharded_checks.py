@@ -12,6 +12,7 @@ import jaxshrink as js
 from jaxshrink.inputs import storage
 
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4 if len(sys.argv) == 1 else 2)
 if len(sys.argv) > 1:
     jax.distributed.initialize(f"127.0.0.1:{sys.argv[1]}", num_processes=2, process_id=int(sys.argv[2]))

@@ -15,7 +15,8 @@ from jaxshrink.solvers.designs import Columns, SparseColumns
 
 WILD = 1e6  # a row of weight 0 is blanked where it lies this many times further out than any other
 NARROW = 1e-4  # a training set with a smaller share of a column's sum of squares needs coordinates of its own
-CACHED = 2**16  # entries that stay in a core's cache through several passes
+CACHED = 2**18  # entries that stay in cache through several passes
+TILE = 2**10  # columns that are transposed together
 FULL = 0.9  # a sparse column that is non-zero for more of the weight may be far from 0, and is centred in place
 
 
@@ -30,13 +31,17 @@ def location_and_spread(values: Any, weights: Any, centred: bool) -> tuple[Any, 
     # Measured from one of its own values, a constant column is exactly 0 and a distant origin costs no digits.
     reference = constant(row_of(values, xp.argmax(weights)) * centred)
     relative = values - reference
-    is_whole = xp is np and present.all()  # NumPy is several times slower under a mask
-    reach = constant(xp.max(abs(relative) if is_whole else xp.where(present, abs(relative), 0), axis=0))
+    # NumPy is several times slower under a mask, and twice as slow with a new array for each step.
+    counted = relative if xp is np and present.all() else xp.where(present, relative, 0)
+    reach = constant(xp.maximum(counted.max(0), -counted.min(0)))
     is_constant = reach <= 4 * xp.finfo(values.dtype).eps * abs(reference)
     reach = xp.where(is_constant, 1, reach)
-    relative = tamed(relative / reach, present)
+    relative /= reach
+    relative = tamed(relative, present)
     shift = _weighted_sum(weights, relative) * centred
-    variance = _weighted_sum(weights, (relative - shift) ** 2)
+    relative -= shift
+    relative **= 2
+    variance = _weighted_sum(weights, relative)
     return reference + shift * reach, Spread(reach * xp.sqrt(xp.where(is_constant, 1, variance)), is_constant)
 
 
@@ -71,9 +76,11 @@ def standardized_columns(X: Any, weights: Any, centred: bool) -> tuple[Columns, 
 
 
 def _scaled(X: Any, weights: Any, centred: bool) -> tuple[Any, Any, Spread]:
+    """A NumPy ``X`` is overwritten."""
     centre, spread = location_and_spread(X, weights, centred)
-    unit = constant(namespace(centre).where(spread.constant, np.inf, spread.sd))
-    return tamed((X - constant(centre)) / unit, (weights > 0)[:, None]), constant(centre), spread
+    X -= constant(centre)
+    X /= constant(namespace(centre).where(spread.constant, np.inf, spread.sd))
+    return tamed(X, (weights > 0)[:, None]), constant(centre), spread
 
 
 @partial(jax.jit, static_argnums=2)
@@ -91,21 +98,22 @@ def _in_blocks(X: Arranged, weights: np.ndarray, centred: bool) -> tuple[jax.Arr
     columns[0], columns[1 + given :] = centred, 0
 
     def transpose(rows: slice) -> None:
-        columns[1 : 1 + given, rows] = X.values[X.rows[rows]].T
+        for start in range(0, given, TILE):
+            columns[1 : 1 + given][start : start + TILE, rows] = X.values[X.rows[rows], start : start + TILE].T
 
     def scale(some: slice) -> tuple[np.ndarray, Spread]:
         scaled, centre, spread = _scaled(columns[1:][some].T, weights, centred)
         columns[1:][some] = scaled.T
         return centre, spread
 
-    _blockwise(transpose, n, max(32, CACHED // p), n * p)
+    _blockwise(transpose, n, CACHED // min(p, TILE), n * p)
     summary = jax.tree.map(lambda *parts: np.concatenate(parts), *_blockwise(scale, p, -(-CACHED // n), n * p))
     return jax.device_put(columns), *summary
 
 
 def _blockwise(function: Any, length: int, step: int, entries: int) -> list[Any]:
     blocks = [slice(start, start + step) for start in range(0, length, step)]
-    return list(on_threads(function, blocks) if entries > 16 * CACHED else map(function, blocks))
+    return list(on_threads(function, blocks) if entries > 4 * CACHED else map(function, blocks))
 
 
 def _from_sparse(X: Any, weights: np.ndarray, centred: bool) -> tuple[SparseColumns, np.ndarray, Spread]:
@@ -135,14 +143,16 @@ def training_spreads(values: Any, weights: np.ndarray, folds: tuple[slice, ...],
     # A row of weight 0 stands in for a row of its fold that has weight, and so adds no new extreme.
     stand_ins = np.concatenate([np.full(fold.stop - fold.start, fold.start + weights[fold].argmax()) for fold in folds])
     counted = np.where(weights[: len(stand_ins)] > 0, np.arange(len(stand_ins)), stand_ins)
-    training = np.repeat(kept, np.diff([*starts, len(weights)]), axis=1) * weights
-    share = training.sum(1)
+    share = kept @ np.add.reduceat(weights, starts)
 
     def survey(some: slice) -> tuple[np.ndarray, ...]:
         block = values[some]
         own = block[:, : len(counted)] if weights[: len(counted)].all() else block[:, counted]
         lows, highs = (extreme.reduceat(own, starts, axis=1).T for extreme in (np.minimum, np.maximum))
-        return training @ block.T, training @ block.T**2, lows, highs
+        weighted = block * weights
+        total = np.add.reduceat(weighted, starts, axis=1).T
+        weighted *= block
+        return kept @ total, kept @ np.add.reduceat(weighted, starts, axis=1).T, lows, highs
 
     parts = _blockwise(survey, len(values), max(8, CACHED // len(weights)), values.size)
     total, square, lows, highs = (np.concatenate(field, axis=1) for field in zip(*parts, strict=True))

@@ -53,6 +53,7 @@ class FoldEstimates(NamedTuple):
     coef: Any
     intercept: Any
     status: Any
+    squared_error: Any = None  # on the rows held out, where it came with the fits
 
 
 def solve_visible(
@@ -86,7 +87,8 @@ def solve_visible(
     coef, intercept, status, kkt, deviance, df = (field[:, :, unsort] for field in fields)
     coef, sd = coef[..., :p], np.array(coordinates.sd[:p])
     whole = Estimates(lams, sd, *(np.array(field[0]) for field in (coef, intercept, status, kkt, deviance, df)))
-    return whole, FoldEstimates(coef[1:], intercept[1:], status[1:])
+    errors = None if solution.squared_error is None else solution.squared_error[1:, :, unsort]
+    return whole, FoldEstimates(coef[1:], intercept[1:], status[1:], errors)
 
 
 def default_lams(problem: Problem, settings: Settings) -> np.ndarray:
@@ -127,7 +129,8 @@ def _reported(
 ) -> tuple[Any, ...]:
     """The fields of `Estimates` from ``coef`` on, with a leading axis of lanes: for the last two, just the first."""
     thetas, penalty = solution.theta[0], first(task.lanes.penalty)
-    deviance = _mean_deviances(task.rows, thetas) * problem.weights.sum()
+    deviance = _mean_deviances(task.rows, thetas) if solution.squared_error is None else solution.squared_error[0]
+    deviance = deviance * problem.weights.sum()
     df = degrees_of_freedom(task.rows, penalty, thetas, lams, size) if solution.df is None else solution.df[0]
     status = namespace(thetas).where(coordinates.shareable[:, None, None], solution.status, int(Status.NOT_CONVERGED))
     return *in_user_units(solution.theta, problem, coordinates), status, solution.kkt, deviance[None], df[None]

@@ -29,6 +29,7 @@ class Solution(NamedTuple):
     status: Any
     kkt: Any
     df: Any = None  # where the solver has it at no cost
+    squared_error: Any = None  # likewise; see `Task.squared_errors`
 
 
 def with_prior(point: Point, penalty: Penalty, theta: Array, lam: Array) -> Point:

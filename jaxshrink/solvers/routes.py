@@ -68,10 +68,7 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
         return each(_in_row_space, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
     if rows.likelihood.least_squares:
         if m <= DENSE and (task.folds or not penalty.is_quadratic or (is_sparse and not settings.cautious)):
-            lanes, solver = lanes._replace(data=task.moments()), _on_moments
-            if visible and _is_plain_lasso(lanes.penalty, lams) and not settings.cautious:
-                solver = _by_pivoting
-            return each(solver, lanes, task.resolution, lams, settings, side_by_side=settings.side_by_side)
+            return _by_moments(task, lams, settings)
     elif visible and is_tall and len(lams) > 1 and _method(rows, penalty) is Factored and not settings.cautious:
         return _as_team(task, lams, settings)
     return each(_on_rows, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
@@ -133,6 +130,18 @@ def _is_plain_lasso(penalties: Penalty, lams: Array) -> bool:
     return (
         len(lams) > 1 and bool(lams.min() > 0) and bool(np.all((penalties.l1 > 0) | penalties.pinned, axis=0)[1:].all())
     )
+
+
+def _by_moments(task: Task, lams: Array, settings: Settings) -> Solution:
+    """Least squares, from one reading of the rows."""
+    by_fold, visible = task.by_fold(lambda rows, _: rows.moments()), not is_traced(task, lams, settings)
+    lanes = task.lanes._replace(data=task.by_lane(by_fold))
+    solver = _by_pivoting if visible and _is_plain_lasso(lanes.penalty, lams) and not settings.cautious else _on_moments
+    solution = each(solver, lanes, task.resolution, lams, settings, side_by_side=settings.side_by_side)
+    if not visible:
+        return solution
+    judges = [first(lanes.data), *by_fold[: len(task.folds)]]
+    return solution._replace(squared_error=task.squared_errors(judges, solution.theta))
 
 
 def _by_pivoting(lane: Lane, resolution: Array, lams: Array, settings: Settings) -> Solution:

@@ -13,6 +13,8 @@ from jaxshrink.solvers.designs import class_gram
 from jaxshrink.solvers.losses import Moments, Rows
 from jaxshrink.solvers.penalty import Penalty
 
+ROUNDING = 1e-11  # the share of a squared error that may be lost by working from moments
+
 
 class Lane(NamedTuple):
     """One weighting of the rows: all of them, or a fold's training set."""
@@ -38,28 +40,51 @@ class Task(NamedTuple):
         )
         return self._replace(lanes=self.lanes._replace(start=namespace(theta).clip(theta, *limits)))
 
-    def moments(self) -> Moments:
-        """Every lane's moments."""
-        return self._by_lane(lambda rows, _: rows.moments())
-
     def hessians(self, curvatures: np.ndarray) -> Any:
         """Every lane's Hessian (F, M, M), given the `Rows.curvatures` of the first."""
-        return fetched(self._by_lane(lambda rows, some: class_gram(rows.columns, curvatures[..., some])))
+        return self.by_lane(self.by_fold(lambda rows, some: class_gram(rows.columns, curvatures[..., some])))
 
-    def _by_lane(self, total: Callable[[Rows, slice], Any]) -> Any:
-        """A weighted ``total`` over some rows, for every lane and from one pass: all rows' less each fold's own."""
+    def by_fold(self, total: Callable[[Rows, slice], Any]) -> list[Any]:
+        """A weighted ``total`` over each fold's own rows, or over all rows if there are no folds."""
         rows, columns = self.rows, local(self.rows.columns)
         if not self.folds:
-            return stacked([total(rows, slice(None))])
+            return [total(rows, slice(None))]
 
         def own(fold: slice) -> Any:
             return total(rows._replace(columns=columns[:, fold], y=rows.y[:, fold], weights=rows.weights[fold]), fold)
+
+        return fetched(list((on_threads if columns.size > 2**19 else map)(own, self.folds)))
+
+    def by_lane(self, totals: list[Any]) -> Any:
+        """Every lane's mean, from the ``totals`` `by_fold`: all rows' less its fold's own."""
+        if not self.folds:
+            return stacked(totals)
 
         def training(*own: np.ndarray) -> np.ndarray:
             sums = np.stack([np.zeros_like(own[0]), *own])
             np.subtract(sums.sum(0), sums, out=sums)
             return np.divide(sums.T, shares, out=sums.T).T
 
-        weights = np.array([0, *(rows.weights[fold].sum() for fold in self.folds)], rows.weights.dtype)
+        weights = np.array([0, *(self.rows.weights[fold].sum() for fold in self.folds)], self.rows.weights.dtype)
         shares = weights.sum() - weights
-        return jax.tree.map(training, *fetched(list((on_threads if columns.size > 2**19 else map)(own, self.folds))))
+        return jax.tree.map(training, *totals)
+
+    def squared_errors(self, moments: list[Moments], thetas: np.ndarray) -> np.ndarray | None:
+        """The mean squared errors (F, R, L) of ``thetas`` (F, R, L, m): on all rows, and then on each lane's fold.
+
+        ``moments`` are those rows'. The result is None where the rows would give it sooner, or with more digits.
+        """
+        y, weights = self.rows.y, self.rows.weights
+        if 2 * len(weights) < len(thetas) * thetas.shape[-1]:
+            return None
+
+        def of_lane(own: tuple[slice, Moments, np.ndarray]) -> np.ndarray:
+            some, (gram, linear, _), theta = own
+            squares = (y[:, some] ** 2 @ weights[some])[:, None]
+            error = squares + np.vecdot(theta, theta @ gram - 2 * linear[:, None])
+            rounding = np.finfo(error.dtype).eps * (squares + (abs(theta) @ np.sqrt(gram.diagonal())) ** 2)
+            return np.where(rounding < ROUNDING * error, error, np.nan) / weights[some].sum()
+
+        lanes = list(zip((slice(None), *self.folds), fetched(moments), thetas, strict=True))
+        errors = np.stack(list((on_threads if thetas.size > 2**18 else map)(of_lane, lanes)))
+        return None if np.isnan(errors).any() else errors

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -86,7 +87,8 @@ class CrossValidation(curves.Curve):
         call, index = self.source[0], np.asarray(self.source[1])
         with call.backend.computing():
             folds = Folds(index, list(range(index.max() + 1)))
-            parts = [stacked(list(by_fold)) for _, _, by_fold in visible_fits(call, np.asarray(self.lams), folds)]
+            groups = visible_fits(call, np.asarray(self.lams), folds)
+            parts = [stacked([fits[:2] for fits in by_fold]) for _, _, by_fold in groups]
             return call.backend.deliver(_laid_out(parts, call.problem))
 
     def _curves(self) -> dict[str, Any]:
@@ -140,7 +142,8 @@ def cross_validate(
 
 def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossValidation:
     """`cross_validate`, for checked arguments whose values can be seen."""
-    given, (call, index) = folds, condensed(call, folds.index, allowed=loss in ("deviance", "mse"))
+    is_squared = loss in ("deviance", "mse")  # if the likelihood is least squares
+    given, (call, index) = folds, condensed(call, folds.index, allowed=is_squared)
     problem, folds = call.problem, Folds(index, folds.labels)
     fold_weights = np.bincount(folds.index, problem.weights).astype(call.backend.dtype)
     length = grids.LENGTH if lams is None else len(lams)
@@ -152,8 +155,11 @@ def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
     for part, whole, by_fold in visible_fits(call, lams, folds):
         losses, kept = [], []
         for fold, fits in enumerate(by_fold):
-            losses.append(curves.held_out_loss(loss, part, np.flatnonzero(index == fold), 1, *fits[:2]))
-            kept += [fits] * keeps_folds
+            if is_squared and fits.squared_error is not None:
+                losses.append(fits.squared_error)
+            else:
+                losses.append(curves.held_out_loss(loss, part, np.flatnonzero(index == fold), 1, *fits[:2]))
+            kept += [fits[:2]] * keeps_folds
         summaries.append(_summary(whole, scores.defined(np.stack(losses)), fold_weights))
         wholes += [whole] * keeps_path
         by_folds += [stacked(kept)] if keeps_folds else []
@@ -195,7 +201,7 @@ def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem,
 def _fits_without(call: Call, lams: Any, folds: Folds, shared: FoldEstimates | None, fold: int) -> FoldEstimates:
     """One training set's fits: those that ``shared`` has, unless any failed."""
     if shared is not None and not shared.status[fold].any():
-        return FoldEstimates(*(field[fold] for field in shared))
+        return jax.tree.map(itemgetter(fold), shared)
     try:
         alone = solve_or_raise(*_training(call.problem, lams, folds.index != fold), call.settings, call.schema)
     except (NoSolutionError, ConvergenceError) as error:
@@ -218,8 +224,7 @@ def _traced(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
     mean, se = (spoil(curve, status != Status.OK, inputs) for curve in (mean, se))
     summary = mean, se, status, index_min, index_1se, *(engine.spoiled(choice, inputs) for choice in best)
     coef, intercept = (spoil(field, by_fold.status != Status.OK, inputs) for field in by_fold[:2])
-    by_fold = by_fold._replace(coef=coef, intercept=intercept)
-    stored = Path.of(engine.spoiled(whole, inputs), call), _laid_out([by_fold], problem)
+    stored = Path.of(engine.spoiled(whole, inputs), call), _laid_out([(coef, intercept)], problem)
     return _result(call, whole.lams, summary, folds, loss, *stored, None)
 
 
@@ -250,9 +255,9 @@ def _summary(whole: Estimates, losses: Any, fold_weights: Any) -> tuple[Any, ...
     return mean, se, whole.status, *indices, *(curves.chosen(whole, index) for index in indices)
 
 
-def _laid_out(parts: list[FoldEstimates], problem: Problem) -> tuple[Any, Any]:
-    """``fold_coef`` and ``fold_intercept``, from the fits of each group of responses."""
-    coef, intercept, _ = jax.tree.map(lambda *fields: namespace(fields).concatenate(fields, axis=1), *parts)
+def _laid_out(parts: list[tuple[Any, Any]], problem: Problem) -> tuple[Any, Any]:
+    """``fold_coef`` and ``fold_intercept``, from the coefficients and intercepts of each group of responses."""
+    coef, intercept = jax.tree.map(lambda *fields: namespace(fields).concatenate(fields, axis=1), *parts)
     by_fold = zip(coef, intercept, strict=True)
     return stacked([(responses_last(b, problem, True), responses_last(b0, problem, False)) for b, b0 in by_fold])
 

@@ -105,7 +105,7 @@ def _relaxed(call: Call, lams: Any, gammas: np.ndarray, folds: Folds, loss: scor
     [(problem, whole, by_fold)] = visible_fits(call, lams, folds)
     refit = _refits(problem, whole.coef[0], call.settings)
     usable, losses = refit.status == Status.OK, []
-    for fold, (coef, intercept, _) in enumerate(by_fold):
+    for fold, (coef, intercept, *_) in enumerate(by_fold):
         rows = np.flatnonzero(folds.index == fold)
         own = _refits(replace(problem, weights=problem.weights * (folds.index != fold)), coef[0], call.settings)
         usable = usable & (own.status == Status.OK)
