@@ -4,6 +4,7 @@ XLA takes tens of milliseconds to compile each operation, which is far longer th
 to run. So that bookkeeping is written once against `namespace`, and runs in NumPy whenever its values can be seen.
 """
 
+import math
 from operator import itemgetter
 from typing import Any
 
@@ -40,6 +41,12 @@ def local(array: Any) -> Any:
     if isinstance(array, jax.Array) and not is_traced(array) and [d.platform for d in array.devices()] == ["cpu"]:
         return np.asarray(array)
     return array
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """``np.empty`` on a multiple of 64 bytes. JAX adopts such memory, and copies any other."""
+    memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][: len(memory) - 64].view(dtype).reshape(shape)
 
 
 def constant(values: Any) -> Any:

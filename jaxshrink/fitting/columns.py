@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from jaxshrink.arrays import constant, fetched, namespace
+from jaxshrink.arrays import aligned, constant, fetched, namespace
 from jaxshrink.inputs.problem import Arranged
 from jaxshrink.solvers.batching import on_threads
 from jaxshrink.solvers.designs import Columns, SparseColumns
@@ -92,9 +92,7 @@ def _at_once(X: jax.Array, weights: jax.Array, centred: bool) -> tuple[jax.Array
 def _in_blocks(X: Arranged, weights: np.ndarray, centred: bool) -> tuple[jax.Array, np.ndarray, Spread]:
     """With one copy of ``X``, and nothing to compile."""
     (n, p), given, dtype = X.shape, X.values.shape[1], X.values.dtype
-    # JAX adopts memory that is aligned to 64 bytes, and copies any other.
-    memory = np.empty((1 + p) * n * dtype.itemsize + 64, np.uint8)
-    columns = memory[-memory.ctypes.data % 64 :][: len(memory) - 64].view(dtype).reshape(1 + p, n)
+    columns = aligned((1 + p, n), dtype)
     columns[0], columns[1 + given :] = centred, 0
 
     def transpose(rows: slice) -> None:
@@ -113,7 +111,7 @@ def _in_blocks(X: Arranged, weights: np.ndarray, centred: bool) -> tuple[jax.Arr
 
 def _blockwise(function: Any, length: int, step: int, entries: int) -> list[Any]:
     blocks = [slice(start, start + step) for start in range(0, length, step)]
-    return list(on_threads(function, blocks) if entries > 4 * CACHED else map(function, blocks))
+    return list(on_threads(function, blocks, entries > 4 * CACHED))
 
 
 def _from_sparse(X: Any, weights: np.ndarray, centred: bool) -> tuple[SparseColumns, np.ndarray, Spread]:

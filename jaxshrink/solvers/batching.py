@@ -34,12 +34,11 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: bool, whole: bool = True) -> Any:
+def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: bool) -> Any:
     """``function(lane, *shared)``, compiled, for each lane on the leading axis of ``lanes``; the results are stacked.
 
     ``vmap`` runs every lane for as long as the slowest, which an accelerator can afford and a CPU cannot. A CPU takes
-    them in turn, and outside a transformation on all its cores at once. There, unless ``whole``, the function runs in
-    Python and compiles what it needs.
+    them in turn, and outside a transformation on all its cores at once.
     """
     count = len(jax.tree.leaves(lanes)[0])
     if count > 1 and (side_by_side or is_traced(lanes, shared)):
@@ -50,13 +49,16 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
 
     def run(index: int) -> Any:
         lane = jax.tree.map(lambda part: part[index], lanes)
-        return fetched(_alone(function, lane, shared) if whole else function(lane, *shared))
+        return fetched(_alone(function, lane, shared))
 
     return stacked(list(progress.shown(on_threads(run, range(count)), "fits", count)))
 
 
-def on_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-    """``map(function, items)`` on all cores, under the caller's settings of JAX and NumPy."""
+def on_threads(function: Callable[[Any], Any], items: Sequence[Any], worthwhile: bool = True) -> Iterator[Any]:
+    """``map(function, items)``: on all cores if that is ``worthwhile``, under the caller's settings of JAX and NumPy."""
+    if not worthwhile:
+        yield from map(function, items)
+        return
     x64, device, precision = jax.enable_x64.value, jax.default_device.value, jax.default_matmul_precision.value
     errors: Any = np.geterr()
 

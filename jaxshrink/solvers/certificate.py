@@ -73,12 +73,22 @@ def verdict(converged: Array, exists: Array | bool = True) -> Array:
     return jnp.where(exists, status, int(Status.NO_SOLUTION)).astype(jnp.int32)
 
 
-def descends(old: Point, new: Point, theta: Array, estimated_change: Array) -> Array:
+def estimated_change(old: Point, new: Point, penalty: Penalty, theta: Array, trial: Array, lam: Array) -> Array:
+    """The objective's change from ``theta`` to ``trial``, by the trapezium rule on the gradients at those points."""
+    return jnp.sum((old.gradient + new.gradient) * (trial - theta)) / 2 + penalty.rough_change(theta, trial, lam)
+
+
+def runs_off(gradient: Array, terms: Array, penalty: Penalty) -> Array:
+    """Whether all rows pull an intercept one way, however weakly. ``terms`` is the size of each intercept's pulls."""
+    return jnp.any(jnp.abs(gradient[..., 0]) >= 0.999 * terms) & ~penalty.pinned[0]
+
+
+def descends(old: Point, new: Point, theta: Array, estimate: Array) -> Array:
     """Whether a step lowered the objective.
 
-    Near a solution the change in value is lost in rounding, so there its estimate from gradients decides.
+    Near a solution the change in value is lost in rounding, so there its ``estimate`` from gradients decides.
     """
     eps = jnp.finfo(theta.dtype).eps
     noise = jnp.sqrt(eps) * jnp.abs(old.value) + 8 * eps * old.curvature * (1 + jnp.abs(theta).sum()) ** 2
     change = new.value - old.value
-    return jnp.isfinite(new.terms + new.value) & ((change < -noise) | ((change <= noise) & (estimated_change <= 0)))
+    return jnp.isfinite(new.terms + new.value) & ((change < -noise) | ((change <= noise) & (estimate <= 0)))

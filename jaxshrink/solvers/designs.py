@@ -4,7 +4,8 @@ They are an array, whose n rows may be sharded over devices, or `SparseColumns`.
 the rows, so only sums over them pass between devices.
 """
 
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import iadd
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -132,8 +133,8 @@ def gram(columns: Columns, weights: Any) -> Any:
             matrix, shift = columns.matrix, np.asarray(columns.shift)
             cross = np.outer(matrix @ weights - weights.sum() * shift / 2, shift)
             return (matrix * weights @ matrix.T).toarray() - cross - cross.T
-        if isinstance(values := local(columns), np.ndarray) and not weights.min() < 0 < weights.max():
-            return np.sign(weights.sum()) * _symmetric(values, abs(weights))
+        if isinstance(values := local(columns), np.ndarray):
+            return _symmetric(values, weights)
     return _by_blocks(columns, weights, min(m, 16 if is_sparse else max(32, WORKSPACE // n)))
 
 
@@ -152,9 +153,12 @@ def _symmetric(columns: np.ndarray, weights: np.ndarray) -> Any:
     """NumPy halves the work when it multiplies a matrix by its own transpose."""
     if np.all(weights == weights[0]):
         return weights[0] * (columns @ columns.T)
-    count = -(-columns.size // WORKSPACE)
+    if weights.min() < 0:
+        gains = _symmetric(columns, np.maximum(weights, 0)) if weights.max() > 0 else 0
+        return gains - _symmetric(columns, np.maximum(-weights, 0))
+    count = 1 + columns.size // WORKSPACE
     blocks = zip(np.array_split(columns, count, axis=1), np.array_split(np.sqrt(weights), count), strict=True)
-    return sum(rooted @ rooted.T for rooted in (block * roots for block, roots in blocks))
+    return reduce(iadd, (rooted @ rooted.T for rooted in (block * roots for block, roots in blocks)))
 
 
 @partial(jax.jit, static_argnums=2)

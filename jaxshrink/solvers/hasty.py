@@ -1,7 +1,7 @@
 """Newton's method for neighbouring lams on a working set, with no safeguards: it gives up where `newton` would persist.
 
-Each set is used only briefly, so forming and sweeping its Hessian is the main cost. NumPy does that at the active set's
-own size, which takes a third of the work of a fixed size, and leaves little to compile.
+Forming and sweeping a Hessian costs as much as twenty steps. So a tableau is handed on from one set to the next, and
+`secants` make up for its age, until the steps that it wastes would have paid for a new one.
 """
 
 from typing import Any, NamedTuple
@@ -10,30 +10,53 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.linalg import get_lapack_funcs
 
-from jaxshrink.arrays import fetched
-from jaxshrink.solvers import pivoting
-from jaxshrink.solvers.certificate import Settings, Solution, violations, with_prior, yardstick
-from jaxshrink.solvers.designs import gram
-from jaxshrink.solvers.factored import damping_for
+from jaxshrink.arrays import fetched, selected
+from jaxshrink.solvers import pivoting, tableaus
+from jaxshrink.solvers.certificate import (
+    Settings,
+    Solution,
+    estimated_change,
+    runs_off,
+    violations,
+    with_prior,
+    yardstick,
+)
 from jaxshrink.solvers.losses import Point, Rows
-from jaxshrink.solvers.newton import SLOW
 from jaxshrink.solvers.penalty import Penalty
-from jaxshrink.solvers.updates import Updated
+from jaxshrink.solvers.secants import RECOIL, best_mix, stiffened
 
 HESSIANS = 3  # at one lam
+USUAL = 4  # steps at one lam
+PRICE = 12  # steps beyond the usual, after which a new Hessian is worth its cost
+FEW = 128  # columns whose tableau is as soon formed as moved
+
+
+class _Model(NamedTuple):
+    """What stands in for the Hessian."""
+
+    tableau: Any
+    trail: Any  # (3, 3, m): the last step, the one before, and the sum at this lam; of each, see `_advance`
+    stiffness: Any  # the true Hessian over the tableau's, as one number
+    waste: Any
+
+
+class Legacy(NamedTuple):
+    """What one set leaves to the next."""
+
+    names: np.ndarray  # (m,), of its columns
+    curvatures: np.ndarray  # (n,), of which the tableau was made
+    model: _Model
 
 
 class _State(NamedTuple):
-    tableau: Any
+    model: _Model
     theta: Array
     point: Point  # of the loss; only the gradient and its terms are kept up
     thetas: Array  # (L, m)
     kkts: Array
     place: Array
     steps: Array  # at this lam
-    stale: Array
 
 
 def suits(rows: Rows, penalty: Penalty, lams: Any) -> bool:
@@ -42,52 +65,40 @@ def suits(rows: Rows, penalty: Penalty, lams: Any) -> bool:
     return is_plain and len(lams) > 1 and not penalty.unpenalized(lams[-1])[1:].any()
 
 
-def walk(rows: Rows, penalty: Penalty, lams: Any, start: Any, settings: Settings) -> Solution | None:
-    """The fits at descending ``lams`` (L,), all certified, or else None."""
+def walk(
+    rows: Rows, penalty: Penalty, lams: Any, start: Any, settings: Settings, names: np.ndarray, legacy: Legacy | None
+) -> tuple[Solution, Legacy] | None:
+    """The fits at descending ``lams`` (L,), all certified, or else None. ``names`` (m,) tell the columns apart."""
     thetas, kkts = np.zeros((len(lams), len(start)), lams.dtype), np.zeros_like(lams)
-    theta, places = start, [0]
+    theta, places, heir = start, [0], legacy and _inherited(legacy, names, rows, penalty, lams[0])
     while (place := places[-1]) < len(lams):
-        moving = penalty.moving(theta, lams[place])
-        order = np.append(0, 1 + np.lexsort((~moving[1:], penalty.pinned[1:])))
-        own, prior = rows.take(order), penalty.take(order)
-        curvatures = np.asarray(_curvatures(rows._replace(columns=None), theta @ rows.columns))
-        hessian = gram(own.columns[: 1 + np.sum(~penalty.pinned[1:])], curvatures)
-        tableau = _swept(hessian, prior, lams[place], slice(int(~moving[0]), 1 + moving[1:].sum()))
-        if tableau is None or places.count(place) > min(HESSIANS, settings.max_iter):
+        if places.count(place) > min(HESSIANS, settings.max_iter):
             return None
-        fits = fetched(_advance(own, prior, lams, place, theta[order], tableau, curvatures.sum(), settings))
-        back, solved = np.argsort(order), slice(place, int(fits.place))
-        theta, thetas[solved], kkts[solved] = fits.theta[back], fits.thetas[solved, back], fits.kkts[solved]
-        places.append(solved.stop)
-    return Solution(thetas, np.zeros(len(lams), np.int32), kkts)
+        if heir is None or heir.model.waste >= PRICE:
+            curvatures = np.maximum(rows.visible_curvatures(theta), 0)
+            if (tableau := tableaus.formed(rows.columns, curvatures, penalty, theta, lams[place])) is None:
+                return None
+            memory = np.zeros((3, 3, len(theta)), lams.dtype), np.ones((), lams.dtype), np.int32(0)
+            heir = Legacy(names, curvatures, _Model(tableau, *memory))
+        end = fetched(_advance(rows, penalty, lams, place, theta, heir.model, heir.curvatures.sum(), settings))
+        theta, thetas[place:], kkts[place:] = end.theta, end.thetas[place:], end.kkts[place:]
+        heir, places = heir._replace(model=end.model), [*places, int(end.place)]
+    assert heir is not None
+    return Solution(thetas, np.zeros(len(lams), np.int32), kkts), heir
 
 
-@jax.jit
-def _curvatures(rows: Rows, eta: Array) -> Array:
-    return jnp.maximum(rows.curvatures(eta + rows.offset), 0)
-
-
-def _swept(matrix: np.ndarray, penalty: Penalty, lam: Any, active: slice) -> Any:
-    """The tableau, from the loss's Hessian in the first columns; or None if the ``active`` block is singular."""
-    m, size, damping = len(matrix), len(penalty.lower), damping_for(penalty, lam)
-    diagonal = np.pad(matrix.diagonal(), (0, size - m)) + lam * penalty.diagonal()
-    scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))
-    matrix *= 1 / scale[:m]
-    matrix *= 1 / scale[:m, None]
-    np.fill_diagonal(matrix, (diagonal > 0)[:m] + damping[:m])
-    if active.start < active.stop:
-        factor, invert = get_lapack_funcs(("potrf", "trtri"), [matrix])
-        root, failed = factor(matrix[active, active].T, lower=True)
-        if failed:
-            return None
-        inverse, rest = invert(root, lower=True, overwrite_c=True)[0], slice(active.stop, None)
-        cross = inverse @ matrix[active, rest]
-        matrix[active, active], matrix[active, rest] = -(inverse.T @ inverse), inverse.T @ cross
-        matrix[rest, active] = matrix[active, rest].T
-        matrix[rest, rest] -= cross.T @ cross
-    whole, swept = np.eye(size, dtype=matrix.dtype), np.zeros(size, bool)
-    whole[:m, :m], swept[active] = matrix, True
-    return pivoting.Tableau(whole, swept, scale, damping)  # type: ignore[arg-type]
+def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, lam: Any) -> Legacy | None:
+    """The ``legacy`` on the columns of a new set, if enough of it is still of use."""
+    order, (tableau, trail, *_) = np.argsort(legacy.names), legacy.model
+    places = order[np.searchsorted(legacy.names, names, sorter=order) % len(order)]
+    places = np.where((legacy.names[places] == names) & ~penalty.pinned, places, -1)
+    kept, is_due = places[places >= 0], 2 * legacy.model.waste >= PRICE
+    if is_due or len(kept) < max(FEW, np.sum(~penalty.pinned) / 2) or tableau.swept[kept].sum() < tableau.swept.sum():
+        return None
+    tableau = tableaus.moved(tableau, places, rows.columns, legacy.curvatures, penalty, lam)
+    return Legacy(
+        names, legacy.curvatures, legacy.model._replace(tableau=tableau, trail=trail[..., places] * (places >= 0))
+    )
 
 
 @jax.jit
@@ -97,41 +108,55 @@ def _advance(
     lams: Array,
     place: Array,
     start: Array,
-    tableau: Any,
+    model: _Model,
     curvature: Array,
     settings: Settings,
 ) -> _State:
-    """Step down ``lams`` from ``place``, for as long as the tableau serves."""
-    tol = settings.tol
+    """Step down ``lams`` from ``place``, for as long as the model serves.
+
+    A step is remembered as its change in theta, its change in the gradient, and the change that the tableau expected.
+    """
+    tol, is_exact = settings.tol, rows.likelihood.least_squares and penalty.precision is None
 
     def at(theta: Array) -> Point:
         slopes = lax.optimization_barrier(rows.slopes(rows.eta(theta)))
         return Point(curvature, rows.pulled(slopes), jnp.abs(slopes).sum(), curvature)
 
     def step(state: _State) -> _State:
-        theta, lam = state.theta, lams[state.place]
+        (tableau, trail, stiffness, waste), theta, lam = state.model, state.theta, lams[state.place]
         old = with_prior(state.point, penalty, theta, lam)
-        limits = penalty.slopes(lam), penalty.lower, penalty.upper, tol / 8 * yardstick(old, penalty, theta, lam, tol)
-        tableau, trial = pivoting.minimize_model(state.tableau, theta, old.gradient, *limits)
+        gradient, slack = old.gradient, tol / 8 * yardstick(old, penalty, theta, lam, tol)
+        if not is_exact:
+            steps, changes, modelled = trail[:2].swapaxes(0, 1)
+            residual = jnp.where(penalty.moving(theta, lam), penalty.steepest(theta, gradient, lam), 0)
+            gradient += sum(best_mix(steps, changes, residual)[:, None] * (changes - stiffness * modelled))
+        problem = gradient / stiffness, penalty.slopes(lam / stiffness), penalty.lower, penalty.upper, slack / stiffness
+        tableau, trial = pivoting.minimize_model(tableau, theta, *problem)
+
         point = at(trial)
         new = with_prior(point, penalty, trial, lam)
-        kkt = violations(new, penalty, trial, lam, tol).max()
-        # Where all rows pull one way, however weakly, the intercept is running off.
-        done = (kkt <= tol) & ((jnp.abs(point.gradient[0]) < 0.999 * point.terms) | penalty.pinned[0])
-        change = jnp.vdot(old.gradient + new.gradient, trial - theta) / 2 + penalty.rough_change(theta, trial, lam)
-        accepted = done | ((change <= 0) & (kkt < jnp.inf))
-        slow = ~(kkt < SLOW * state.kkts[state.place]) | (state.steps + 1 >= settings.max_iter)
-        fits = state.thetas.at[state.place].set(trial), state.kkts.at[state.place].set(kkt), state.place + done
-        return _State(
-            tableau,
-            jnp.where(accepted, trial, theta),
-            point,
-            *fits,
-            ~done * (state.steps + 1),
-            ~done & (slow | ~accepted),
-        )
+        kkt = violations(new, penalty, trial, lam, tol).max() + runs_off(point.gradient, point.terms, penalty)
+        done = kkt <= tol
+        accepted = done | ((estimated_change(old, new, penalty, theta, trial, lam) <= 0) & (kkt < jnp.inf))
+        if not is_exact:
+            # The tableau's own change of gradient took each moving parameter's violation to 0.
+            change = new.gradient - old.gradient
+            expected = jnp.where(penalty.moving(trial, lam), -penalty.steepest(trial, gradient, lam), change)
+            last = jnp.stack([trial - theta, change, expected / stiffness])
+            trail = jnp.where(
+                done, jnp.stack([last + trail[2], 0 * last, 0 * last]), jnp.stack([last, trail[0], last + trail[2]])
+            )
+            trail = jnp.where(accepted, trail, 0)
+            scaled = jnp.where(state.steps > 0, stiffened(stiffness, *jnp.sum(last[0] * last[1:], axis=1)), stiffness)
+            stiffness = jnp.where(accepted, scaled, RECOIL * stiffness)
 
-    tableau = tableau._replace(matrix=Updated.of(tableau.matrix))
+        is_stuck = ~accepted | ~(kkt < state.kkts[state.place])
+        cost = jnp.where(state.steps + 1 >= settings.max_iter, PRICE, jnp.where(is_stuck, USUAL, state.steps >= USUAL))
+        model = _Model(tableau, trail, stiffness, waste + ~done * cost)
+        fits = state.thetas.at[state.place].set(trial), state.kkts.at[state.place].set(kkt), state.place + done
+        here = selected(accepted, (trial, point), (theta, state.point))
+        return _State(model, *here, *fits, ~done * (state.steps + 1))
+
     blank = jnp.zeros((len(lams), len(start)), lams.dtype), jnp.full_like(lams, jnp.inf)
-    state = _State(tableau, start, at(start), *blank, place, jnp.int32(0), jnp.array(False))
-    return lax.while_loop(lambda state: (state.place < len(lams)) & ~state.stale, step, state)._replace(tableau=None)
+    state = _State(model, start, at(start), *blank, place, jnp.int32(0))
+    return lax.while_loop(lambda state: (state.place < len(lams)) & (state.model.waste < PRICE), step, state)

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxshrink.arrays import fetched, is_traced, stacked
+from jaxshrink.arrays import fetched, is_traced, local, stacked
 from jaxshrink.solvers import bases
-from jaxshrink.solvers.batching import in_turn
-from jaxshrink.solvers.designs import SparseColumns
+from jaxshrink.solvers.batching import in_turn, on_threads
+from jaxshrink.solvers.designs import WORKSPACE, SparseColumns, gram
 from jaxshrink.solvers.implicit import active_columns
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
@@ -46,6 +46,8 @@ def degrees_of_freedom(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, siz
         moving = penalty.moving(thetas, lams[:, None, None])
         # Where all classes move, one shift of them changes nothing.
         trace = moving.sum((2, 3)) - penalty.centred * moving.all(2).sum(2)
+    elif _suits_numpy(rows, penalty, thetas, lams):
+        trace = _traces(rows, penalty, thetas, lams)
     else:
         trace = _at_each_fit(_trace_of_hat, rows, penalty, thetas, lams, size)
     return np.full(thetas.shape[:2], np.nan, lams.dtype) if trace is None else (trace - intercepts).astype(lams.dtype)
@@ -57,6 +59,35 @@ def left_out(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, size: int) ->
     The step keeps the active set, so it is exact for ridge. Returns None if the Hessian is too large to form.
     """
     return _at_each_fit(_step_without, rows, penalty, thetas, lams, size)
+
+
+def _suits_numpy(rows: Rows, penalty: Penalty, thetas: Any, lams: Any) -> bool:
+    if is_traced(thetas) or rows.likelihood.eta_shape or not isinstance(local(rows.columns), np.ndarray):
+        return False
+    is_plain = penalty.is_diagonal and penalty.groups is None and not is_wide_ridge(rows, penalty)
+    return is_plain and penalty.moving(thetas, lams[:, None]).any((0, 1)).sum() <= DENSE
+
+
+def _traces(rows: Rows, penalty: Penalty, thetas: np.ndarray, lams: np.ndarray) -> np.ndarray:
+    """`_trace_of_hat` at each active set's own size, which compiled code cannot take."""
+    moving, columns, floats = penalty.moving(thetas, lams[:, None]), local(rows.columns), np.finfo(lams.dtype)
+    used = moving.any((0, 1))
+    shared = gram(columns if used.all() else columns[used], rows.weights) if rows.likelihood.least_squares else None
+
+    def trace(at: tuple[int, ...]) -> Any:
+        active = moving[at]
+        if shared is None:
+            curvatures = rows.for_response(rows.y[at[0]]).visible_curvatures(thetas[at])
+            information = gram(columns if active.all() else columns[active], curvatures)
+        else:
+            information = shared[np.ix_(active[used], active[used])]
+        damping = 8 * floats.eps * abs(information.diagonal()) + floats.tiny  # a tie may leave it singular
+        return np.linalg.solve(
+            information + np.diag(lams[at[1]] * penalty.diagonal()[active] + damping), information
+        ).trace()
+
+    is_middling = 64 < used.sum() and (shared is not None or columns.size < WORKSPACE)
+    return np.reshape(list(on_threads(trace, list(np.ndindex(thetas.shape[:2])), is_middling)), thetas.shape[:2])
 
 
 def _trace_of_hat(local: _Local) -> Array:
@@ -80,9 +111,8 @@ def _at_each_fit(
 ) -> Any:
     n_apart = columns_apart(rows, penalty) if is_wide_ridge(rows, penalty) else 0
     if penalty.l1 is not None and penalty.is_diagonal and not is_traced(thetas):
-        used = (penalty.norms(thetas) != 0).reshape(*thetas.shape[:2], -1, thetas.shape[-1]).any(
-            2
-        ) | penalty.unpenalized(1.0)
+        by_class = (penalty.norms(thetas) != 0).reshape(*thetas.shape[:2], -1, thetas.shape[-1])
+        used = by_class.any(2) | penalty.unpenalized(1.0)
         size = min(size, max(64, 1 << int(used.sum(-1).max()).bit_length()))
         if penalty.groups is not None and len(penalty.lower) > DENSE and size > MOST_GROUPED:
             return None
@@ -111,14 +141,14 @@ def _along_path(
         rows, penalty, thetas = rows._replace(columns=basis.rows.columns), basis.penalty, basis.to_new(thetas)
         size = len(penalty.lower)
     m = len(penalty.lower)
-    gram = rows.moments().gram if rows.likelihood.least_squares and m <= min(DENSE, 4 * size) else None
+    shared = rows.moments().gram if rows.likelihood.least_squares and m <= min(DENSE, 4 * size) else None
 
     def at_fit(fit: tuple[Array, Array, Array]) -> Any:
         theta, eta, lam = fit
         chosen = active_columns(penalty, theta, size) if size < m else slice(None)
         own, active = (rows.take(chosen), penalty.take(chosen)) if size < m else (rows, penalty)
         theta = theta[..., chosen]
-        information = own.hessian_at(eta) if gram is None else gram[chosen][:, chosen]
+        information = own.hessian_at(eta) if shared is None else shared[chosen][:, chosen]
         precision = active.smooth_hessian(theta, lam)
         if active.groups is not None:
             precision += jax.hessian(active.rough)(theta, lam).reshape(precision.shape)

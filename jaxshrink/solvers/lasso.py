@@ -11,6 +11,7 @@ from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict, 
 from jaxshrink.solvers.factored import damping_for
 from jaxshrink.solvers.losses import Moments
 from jaxshrink.solvers.penalty import Penalty
+from jaxshrink.solvers.updates import symmetric_product
 
 TRIES = 3  # at one lam; each refines away most of what the damping and the tableau's drift left
 
@@ -32,7 +33,7 @@ def walk(loss: Moments, penalty: Penalty, lams: Array, start: Array, settings: S
         lam, slack = lams[state.place], slacks[state.place]
         corners = penalty.slopes(lam), penalty.lower, penalty.upper
         tableau, theta = pivoting.minimize_model(state.tableau, state.theta, state.gradient, *corners, slack)
-        gradient = loss.gradient(theta)
+        gradient = symmetric_product(loss.gram, theta) - loss.linear
         done = (state.tries >= TRIES) | (jnp.max(jnp.abs(penalty.steepest(theta, gradient, lam)) - 4 * slack) <= 0)
         thetas = state.thetas.at[state.place].set(theta)
         return _State(tableau, theta, gradient, thetas, state.place + done, jnp.where(done, 1, state.tries + 1))

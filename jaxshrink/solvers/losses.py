@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxshrink.arrays import local
+from jaxshrink.arrays import aligned, fetched, local
 from jaxshrink.objectives import Likelihood
 from jaxshrink.solvers.designs import Columns, SparseColumns, class_gram, gram, squares
 
@@ -50,7 +51,11 @@ class Rows(NamedTuple):
 
     def take(self, index: Any) -> Self:
         """The same loss on some of the columns."""
-        return self._replace(columns=self.columns[index])
+        columns = self.columns
+        if isinstance(columns, np.ndarray) and isinstance(index, np.ndarray):
+            taken = aligned((len(index), columns.shape[1]), columns.dtype)
+            return self._replace(columns=columns.take(index, 0, taken, "clip"))  # any other mode makes a second copy
+        return self._replace(columns=columns[index])
 
     def _by_row(self, function: Callable[[Array, Array], Array], eta: Array) -> Array:
         """The weighted ``-function(eta, y)`` of each row, with the rows on the last axis."""
@@ -74,6 +79,12 @@ class Rows(NamedTuple):
     def curvatures(self, eta: Array) -> Array:
         """The second derivatives, which are the weights of IRLS: (n,) or (K, K, n)."""
         return self._by_row(jax.hessian(self.likelihood.log_prob), eta)
+
+    def visible_curvatures(self, theta: Array) -> Any:
+        """`curvatures` at ``theta``, in NumPy. One compiled function serves any number of columns."""
+        if self.likelihood.least_squares:
+            return fetched(self.weights)
+        return fetched(_curvatures(self._replace(columns=None), theta @ local(self.columns)))
 
     def own_curvatures(self, eta: Array) -> Array:
         """The size of each linear predictor's curvature in itself. Past `PROBES` classes it is only a rough one."""
@@ -126,6 +137,11 @@ class Rows(NamedTuple):
 
     def for_response(self, y: Array) -> Self:
         return self._replace(y=y)
+
+
+@jax.jit
+def _curvatures(rows: Rows, products: Array) -> Array:
+    return rows.curvatures(products + rows.offset)
 
 
 class Moments(NamedTuple):

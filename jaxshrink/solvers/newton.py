@@ -12,7 +12,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxshrink.arrays import selected
-from jaxshrink.solvers.certificate import Settings, Solution, aim, descends, verdict, violations, with_prior, yardstick
+from jaxshrink.solvers.certificate import (
+    Settings,
+    Solution,
+    aim,
+    descends,
+    estimated_change,
+    verdict,
+    violations,
+    with_prior,
+    yardstick,
+)
 from jaxshrink.solvers.factored import FEW_PARAMETERS, Factored
 from jaxshrink.solvers.losses import Loss, Point, Rows
 from jaxshrink.solvers.matrix_free import MatrixFree
@@ -91,7 +101,7 @@ def walk(
         point = loss.at(trial)
         new = with_prior(point, penalty, trial, lam)
         before, kkt = (violations(at, penalty, where, lam, tol).max() for at, where in ((old, theta), (new, trial)))
-        change = jnp.sum((old.gradient + new.gradient) * (trial - theta)) / 2 + penalty.rough_change(theta, trial, lam)
+        change = estimated_change(old, new, penalty, theta, trial, lam)
         accepted = descends(old, new, theta, jnp.where(kkt <= tol, 0, change))
         passed, exists = examine(state, model, trial, new, lam, accepted & (kkt <= tol))
         # One more step costs a lone fit little, and about doubles its correct digits.

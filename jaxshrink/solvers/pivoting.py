@@ -18,7 +18,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxshrink.solvers.penalty import smallest_subgradient
 from jaxshrink.solvers.updates import Updated
 
-BLOCK = 16  # parameters that may enter or leave in one round
+BLOCK = 8  # parameters that may enter or leave in one round
 NARROW_BLOCK = 4  # in a tableau of middling size, where few change at each lam and a matrix product is mostly overhead
 PATIENCE = 3  # rounds of block exchanges allowed without a new low in the count of violations
 
@@ -124,7 +124,7 @@ def minimize_model(
     ``slack`` are left. Returns the tableau swept on the new active set, and ``start + d``.
     """
     scale, size = tableau.scale, len(start)
-    block = NARROW_BLOCK if 2 * BLOCK < size <= 8 * BLOCK else min(BLOCK, size)
+    block = NARROW_BLOCK if 32 < size <= 128 else min(BLOCK, size)
 
     def reaches(point: Array, target: Array, inside: Array) -> Array:
         return jnp.where(jnp.abs(target - inside) > 0, (inside - point) / (target - point), 2)

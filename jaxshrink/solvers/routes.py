@@ -27,6 +27,9 @@ DENSE = 4096  # the most parameters whose Hessian is formed when there is anothe
 DENSE_FOR_SPARSE = 64  # the same for sparse columns, whose products cost far less than their Hessian
 MOST_CURVATURES = 2**27  # the same for the second derivatives of all rows, of which K classes have K^2 each
 NARROW = 384  # columns up to which working sets do not pay
+LONG = 20  # lams from which a path repays a large Gram matrix
+TALL = 20
+WIDE = 1
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 
 
@@ -50,9 +53,10 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     classes, visible = int(np.prod(rows.likelihood.eta_shape)), not is_traced(task, lams, settings)
 
     # Then reading the rows is the cost, and all folds have much the same Hessian.
-    is_tall = n * m * classes > 5e5 and n > 20 * m
-    # Least squares keeps one tableau for a whole path, which pays for more idle columns.
-    is_wide = m > max(n * (1 + rows.likelihood.least_squares), NARROW) or m * classes > DENSE // 4
+    is_tall = n * m * classes > 5e5 and n > TALL * m
+    is_wide = m > max(n * WIDE, NARROW) or m * classes > DENSE // 4
+    if rows.likelihood.least_squares:  # one tableau serves a whole path, which pays for more idle columns
+        is_wide = m > max(2 * n, NARROW) or m > (DENSE if len(lams) >= LONG else DENSE // 4)
 
     is_sparse = isinstance(rows.columns, SparseColumns)
 

@@ -53,7 +53,7 @@ class Task(NamedTuple):
         def own(fold: slice) -> Any:
             return total(rows._replace(columns=columns[:, fold], y=rows.y[:, fold], weights=rows.weights[fold]), fold)
 
-        return fetched(list((on_threads if columns.size > 2**19 else map)(own, self.folds)))
+        return fetched(list(on_threads(own, self.folds, columns.size > 2**19)))
 
     def by_lane(self, totals: list[Any]) -> Any:
         """Every lane's mean, from the ``totals`` `by_fold`: all rows' less its fold's own."""
@@ -86,5 +86,5 @@ class Task(NamedTuple):
             return np.where(rounding < ROUNDING * error, error, np.nan) / weights[some].sum()
 
         lanes = list(zip((slice(None), *self.folds), fetched(moments), thetas, strict=True))
-        errors = np.stack(list((on_threads if thetas.size > 2**18 else map)(of_lane, lanes)))
+        errors = np.stack(list(on_threads(of_lane, lanes, thetas.size > 2**18)))
         return None if np.isnan(errors).any() else errors

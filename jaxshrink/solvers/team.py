@@ -17,14 +17,23 @@ from jax import Array, lax
 from jaxshrink import progress
 from jaxshrink.arrays import fetched, selected
 from jaxshrink.errors import Status
-from jaxshrink.solvers.certificate import Settings, Solution, aim, violations, with_prior, yardstick
+from jaxshrink.solvers.certificate import (
+    Settings,
+    Solution,
+    aim,
+    estimated_change,
+    runs_off,
+    violations,
+    with_prior,
+    yardstick,
+)
 from jaxshrink.solvers.factored import Factored
 from jaxshrink.solvers.losses import Point, Rows
 from jaxshrink.solvers.penalty import Penalty
+from jaxshrink.solvers.secants import RECOIL, best_mix, stiffened
 from jaxshrink.solvers.task import Task
 
 WIDTH = 44  # linear predictors in one product; a CPU takes little longer for these than for a few
-MEMORY = 2  # steps that a member remembers
 EAGER = 8  # steps at one lam for which a member holds out for its `aim`
 PATIENCE = 30  # steps at one lam, after which a lane is better off with Hessians of its own
 
@@ -39,7 +48,7 @@ class _Member(NamedTuple):
     lam: Array  # of its last step
     theta: Array
     point: Point  # of the loss; only the gradient and its terms are kept up
-    trail: tuple[Array, Array]  # the last MEMORY + 1 thetas, latest first, and the loss's gradients there
+    trail: tuple[Array, Array]  # the last three thetas, latest first, and the loss's gradients there
     stiffness: Array  # the true Hessian over the lane's, as one number
     kkt: Array
     gain: Array  # the digits by which the last step cut kkt
@@ -62,7 +71,8 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
             busy, own_lams = place < length, lams[np.minimum(place, length - 1)]
             if waste > price:
                 foremost = np.unravel_index(np.argmax(busy * (1 + place)), place.shape)
-                hessians = task.hessians(fetched(_curvatures(rows, fetched(members.theta)[foremost])))
+                curvatures = rows.visible_curvatures(fetched(members.theta)[foremost])
+                hessians = task.hessians(np.maximum(curvatures, 0) if classes == 1 else curvatures)
                 lanes, models = _factored(_Lane(weights, penalties, hessians), members.theta, own_lams)
                 waste, best_gain = 0.0, 1.0
             members, models = _step(rows, lanes, members, models, own_lams, steps == 0, settings)
@@ -89,7 +99,7 @@ def _copied(of_lanes: Any, size: int) -> Any:
 
 
 def _no_trail(theta: Array, gradient: Array) -> Any:
-    return tuple(jnp.broadcast_to(now, (MEMORY + 1, *now.shape)) for now in (theta, gradient))
+    return tuple(jnp.broadcast_to(now, (3, *now.shape)) for now in (theta, gradient))
 
 
 @partial(jax.jit, static_argnums=3)
@@ -99,12 +109,6 @@ def _begin(rows: Rows, weights: Array, start: Array, size: int) -> _Member:
         return _Member(one, theta, point, _no_trail(theta, point.gradient), one, one, one)
 
     return _copied(jax.vmap(begin)(weights, start), size)
-
-
-@jax.jit
-def _curvatures(rows: Rows, theta: Array) -> Array:
-    curvatures = rows.curvatures(rows.eta(theta))
-    return jnp.maximum(curvatures, 0) if theta.ndim == 1 else curvatures
 
 
 @jax.jit
@@ -170,17 +174,12 @@ def _plan(tol: Array, lane: _Lane, member: _Member, model: Factored, lam: Array)
 
 
 def _mended_gradient(lane: _Lane, member: _Member, lam: Array) -> Array:
-    """The smooth part's gradient, plus the error that the lane's Hessian will make in the next step.
-
-    That error is known for the remembered steps, and the best mix of them stands in for the next (Anderson's method).
-    """
+    """The smooth part's gradient, plus the error that the lane's Hessian made in the `best_mix` of the last steps."""
     penalty, theta, (thetas, gradients) = lane.penalty, member.theta, member.trail
     gradients += jax.vmap(jax.grad(penalty.smooth), (0, None))(thetas, lam)
-    steps, changes = (jnp.diff(trail.reshape(MEMORY + 1, -1), axis=0) for trail in (thetas, gradients))
-    bends = jnp.sum(steps * changes, axis=1, keepdims=True)
-    steps, changes = (jnp.where(bends > 0, trail / jnp.sqrt(bends), 0) for trail in (steps, changes))
+    steps, changes = (jnp.diff(trail.reshape(3, -1), axis=0) for trail in (thetas, gradients))
     residual = jnp.where(penalty.moving(theta, lam), penalty.steepest(theta, gradients[0], lam), 0).ravel()
-    mix = jnp.linalg.solve(steps @ changes.T + 1e-3 * jnp.eye(MEMORY, dtype=lam.dtype), -steps @ residual)
+    mix = best_mix(steps, changes, residual)
     return gradients[0] + (mix @ changes - member.stiffness * (lane.hessian @ (mix @ steps))).reshape(theta.shape)
 
 
@@ -192,19 +191,24 @@ def _judge(rows: Rows, tol: Array, lane: _Lane, member: _Member, trial: Array, l
     point = member.point._replace(gradient=rows.pulled(slopes), terms=terms.sum())
     old, new = with_prior(member.point, penalty, theta, lam), with_prior(point, penalty, trial, lam)
     before, kkt = (violations(at, penalty, where, lam, tol).max() for at, where in ((old, theta), (new, trial)))
-    # Where all rows pull one way, however weakly, the intercept is running off.
-    kkt += jnp.any(jnp.abs(point.gradient[..., 0]) >= 0.999 * terms) & ~penalty.pinned[0]
-    change = jnp.vdot(old.gradient + new.gradient, step) / 2 + penalty.rough_change(theta, trial, lam)
+    kkt += runs_off(point.gradient, terms, penalty)
+    change = estimated_change(old, new, penalty, theta, trial, lam)
 
     # The first step at a lam follows the path, which is not a typical direction.
-    ratio = jnp.vdot(new.gradient - old.gradient, step) / (step.ravel() @ lane.hessian @ step.ravel())
-    stiffness = member.stiffness * jnp.where(~is_new & (ratio > 0), jnp.clip(ratio / member.stiffness, 0.5, 2), 1)
+    bends = jnp.vdot(new.gradient - old.gradient, step), step.ravel() @ lane.hessian @ step.ravel()
+    stiffness = jnp.where(is_new, member.stiffness, stiffened(member.stiffness, *bends))
     trail = jax.tree.map(
         lambda past, now: jnp.concatenate([now[None], past[:-1]]), member.trail, (trial, point.gradient)
     )
     gain = jnp.nan_to_num(jnp.log10(before / kkt)).clip(0, 3)
     moved = _Member(lam, trial, point, trail, stiffness, kkt, gain)
     stayed = _Member(
-        lam, theta, member.point, _no_trail(theta, member.point.gradient), 3 * member.stiffness, 1 + before, 0 * gain
+        lam,
+        theta,
+        member.point,
+        _no_trail(theta, member.point.gradient),
+        RECOIL * member.stiffness,
+        1 + before,
+        0 * gain,
     )
     return selected((kkt <= tol) | ((change <= 0) & (kkt < jnp.inf)), moved, stayed)

@@ -5,9 +5,30 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxshrink.arrays import namespace
+
 LARGE = 256  # rows from which a matrix no longer stays in a core's cache
 SAVED = 64  # ranks that are saved up
 SPELLED = 4  # ranks up to which a matrix product is mostly overhead
+STRIDE = 8  # rows that `symmetric_product` adds in one pass
+
+
+def symmetric_product(matrix: Array, vector: Array) -> Array:
+    """``matrix @ vector``. Reading a large matrix is the cost on a CPU, so there the rows that meet a 0 are skipped."""
+
+    def skipping() -> Array:
+        order = lax.top_k((vector != 0).astype(jnp.float32), len(vector))[1]
+        values, order = (jnp.pad(part, (0, STRIDE)) for part in (vector[order], order))
+
+        def add(step: Array, total: Array) -> Array:
+            own = zip(*(lax.dynamic_slice_in_dim(part, STRIDE * step, STRIDE) for part in (values, order)), strict=True)
+            return total + sum(value * matrix[row] for value, row in own)
+
+        return lax.fori_loop(0, -(-jnp.count_nonzero(vector) // STRIDE), add, jnp.zeros_like(vector))
+
+    if len(matrix) < LARGE:
+        return matrix @ vector
+    return lax.platform_dependent(cpu=skipping, default=lambda: matrix @ vector)
 
 
 class Updated(NamedTuple):
@@ -20,11 +41,12 @@ class Updated(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Array) -> Self:
-        saved = jnp.zeros((SAVED * (len(matrix) >= LARGE), len(matrix)), matrix.dtype)
-        return cls(matrix, saved, saved, jnp.int32(0))
+        xp = namespace(matrix)
+        saved = xp.zeros((SAVED * (len(matrix) >= LARGE), len(matrix)), matrix.dtype)
+        return cls(matrix, saved, saved, xp.int32(0))
 
     def __matmul__(self, vector: Array) -> Array:
-        return self.base @ vector - (self.right @ vector) @ self.left
+        return symmetric_product(self.base, vector) - (self.right @ vector) @ self.left
 
     def diagonal(self) -> Array:
         return jnp.diagonal(self.base) - jnp.sum(self.left * self.right, axis=0)

@@ -194,7 +194,7 @@ def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem,
             whole, shared = solve_or_raise(problem, lams, settings, call.schema), None
         without = partial(_fits_without, replace(call, problem=problem), whole.lams, folds, shared)
         # A sparse product uses one core. A dense one uses all, and a sharded one must keep its place in the order.
-        by_fold = (on_threads if scipy.sparse.issparse(X) else map)(without, range(count))
+        by_fold = on_threads(without, range(count), scipy.sparse.issparse(X))
         yield problem, whole, progress.shown(by_fold, "folds", count)
 
 
