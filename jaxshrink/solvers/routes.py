@@ -26,10 +26,9 @@ from jaxshrink.solvers.task import Lane, Task
 DENSE = 4096  # the most parameters whose Hessian is formed when there is another way
 DENSE_FOR_SPARSE = 64  # the same for sparse columns, whose products cost far less than their Hessian
 MOST_CURVATURES = 2**27  # the same for the second derivatives of all rows, of which K classes have K^2 each
-NARROW = 384  # columns up to which working sets do not pay
+NARROW = 384  # columns up to which working sets do not pay, but for a GLM's path
+NARROW_GLM = 160
 LONG = 20  # lams from which a path repays a large Gram matrix
-TALL = 20
-WIDE = 1
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 
 
@@ -53,11 +52,12 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     classes, visible = int(np.prod(rows.likelihood.eta_shape)), not is_traced(task, lams, settings)
 
     # Then reading the rows is the cost, and all folds have much the same Hessian.
-    is_tall = n * m * classes > 5e5 and n > TALL * m
-    is_wide = m > max(n * WIDE, NARROW) or m * classes > DENSE // 4
+    is_tall = n * m * classes > 5e5 and n > 9 * m
+    is_wide = m > max(n, NARROW) or m * classes > DENSE // 4
     if rows.likelihood.least_squares:  # one tableau serves a whole path, which pays for more idle columns
         is_wide = m > max(2 * n, NARROW) or m > (DENSE if len(lams) >= LONG else DENSE // 4)
-
+    elif classes == 1 and not is_tall and len(lams) >= LONG:  # a working set's Hessians cost less, and last longer
+        is_wide = m > NARROW_GLM
     is_sparse = isinstance(rows.columns, SparseColumns)
 
     if has_sparse_solution(penalty) and not settings.cautious and not has_too_many_classes(rows):

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxshrink.arrays import namespace
 
-LARGE = 256  # rows from which a matrix no longer stays in a core's cache
+LARGE = 300  # rows from which a matrix no longer stays in a core's cache
 SAVED = 64  # ranks that are saved up
 SPELLED = 4  # ranks up to which a matrix product is mostly overhead
 STRIDE = 8  # rows that `symmetric_product` adds in one pass

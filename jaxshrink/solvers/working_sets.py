@@ -203,9 +203,9 @@ def _again(penalty: Penalty, position: _Position, attempt: _Attempt, gradients: 
     )
 
 
-def _spans(lams: Array) -> Array:
-    """``lams`` in rows of `SPAN`, each followed by the last lam of the next row."""
-    span = min(SPAN, len(lams))
+def _spans(lams: Array, span: int) -> Array:
+    """``lams`` in rows of ``span``, each followed by the last lam of the next row."""
+    span = min(span, len(lams))
     index = np.arange(0, len(lams), span)[:, None] + np.append(np.arange(span), 2 * span - 1)
     return lams[np.minimum(index, len(lams) - 1)]
 
@@ -245,7 +245,8 @@ def _next_sets(
 
 def solve_growing(rows: Rows, lanes: Lane, lams: Array, settings: Settings, largest: int) -> Solution:
     """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns."""
-    spans, m, verdicts = _spans(np.asarray(lams)), len(rows.columns), []
+    (m, n), verdicts = rows.columns.shape, []
+    spans = _spans(np.asarray(lams), SPAN * (1 + (n <= SIZES[0])))  # with so few rows, a set has room to spare
     exact, screen, all_lanes = jax.tree.map(jnp.asarray, (rows, _coarse(rows, lanes.penalty), lanes))
     position = fetched(_begin(exact, all_lanes, spans[0, -2]))
     thetas = np.zeros((len(lanes.start), *spans[:, :-1].shape, *lanes.start.shape[1:]), lanes.start.dtype)
@@ -322,6 +323,6 @@ def solve_fixed(rows: Rows, lanes: Lane, lams: Array, settings: Settings, size: 
         solution, position, _, _ = lax.while_loop(unfinished, again, (blank, position, jnp.array(False), jnp.int32(0)))
         return position, solution
 
-    spans = _spans(lams)
+    spans = _spans(lams, SPAN)
     solutions = lax.scan(solve_span, _begin(rows, lanes, spans[0, -2]), spans)[1]
     return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(x.shape[1], -1, *x.shape[3:])[:, : len(lams)], solutions)
