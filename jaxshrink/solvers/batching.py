@@ -55,7 +55,7 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
 
 
 def on_threads(function: Callable[[Any], Any], items: Sequence[Any], worthwhile: bool = True) -> Iterator[Any]:
-    """``map(function, items)``: on all cores if that is ``worthwhile``, under the caller's settings of JAX and NumPy."""
+    """``map(function, items)``: on all cores if ``worthwhile``, under the caller's settings of JAX and NumPy."""
     if not worthwhile:
         yield from map(function, items)
         return

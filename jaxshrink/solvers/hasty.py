@@ -76,7 +76,8 @@ def walk(
             return None
         if heir is None or heir.model.waste >= PRICE:
             curvatures = np.maximum(rows.visible_curvatures(theta), 0)
-            if (tableau := tableaus.formed(rows.columns, curvatures, penalty, theta, lams[place])) is None:
+            tableau = tableaus.formed(rows.columns, curvatures, penalty, theta, lams[place])
+            if np.isnan(tableau.matrix.base[0, 0]):
                 return None
             memory = np.zeros((3, 3, len(theta)), lams.dtype), np.ones((), lams.dtype), np.int32(0)
             heir = Legacy(names, curvatures, _Model(tableau, *memory))
@@ -154,8 +155,8 @@ def _advance(
         cost = jnp.where(state.steps + 1 >= settings.max_iter, PRICE, jnp.where(is_stuck, USUAL, state.steps >= USUAL))
         model = _Model(tableau, trail, stiffness, waste + ~done * cost)
         fits = state.thetas.at[state.place].set(trial), state.kkts.at[state.place].set(kkt), state.place + done
-        here = selected(accepted, (trial, point), (theta, state.point))
-        return _State(model, *here, *fits, ~done * (state.steps + 1))
+        theta, point = selected(accepted, (trial, point), (theta, state.point))
+        return _State(model, theta, point, *fits, ~done * (state.steps + 1))
 
     blank = jnp.zeros((len(lams), len(start)), lams.dtype), jnp.full_like(lams, jnp.inf)
     state = _State(model, start, at(start), *blank, place, jnp.int32(0))

@@ -18,6 +18,7 @@ from jaxshrink.solvers.implicit import active_columns
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.routes import DENSE, columns_apart, has_too_many_classes, is_wide_ridge
+from jaxshrink.solvers.tableaus import inverse_cholesky
 
 MOST_GROUPED = 512  # active columns of a very wide group lasso, past which its Hessians cost far more than its fits
 
@@ -65,28 +66,28 @@ def _suits_numpy(rows: Rows, penalty: Penalty, thetas: Any, lams: Any) -> bool:
     if is_traced(thetas) or rows.likelihood.eta_shape or not isinstance(local(rows.columns), np.ndarray):
         return False
     is_plain = penalty.is_diagonal and penalty.groups is None and not is_wide_ridge(rows, penalty)
-    return is_plain and penalty.moving(thetas, lams[:, None]).any((0, 1)).sum() <= DENSE
+    return is_plain and int(penalty.moving(thetas, lams[:, None]).any((0, 1)).sum()) <= DENSE
 
 
-def _traces(rows: Rows, penalty: Penalty, thetas: np.ndarray, lams: np.ndarray) -> np.ndarray:
+def _traces(rows: Rows, penalty: Penalty, thetas: Any, lams: Any) -> Any:
     """`_trace_of_hat` at each active set's own size, which compiled code cannot take."""
-    moving, columns, floats = penalty.moving(thetas, lams[:, None]), local(rows.columns), np.finfo(lams.dtype)
+    moving, columns = np.asarray(penalty.moving(thetas, lams[:, None])), local(rows.columns)
     used = moving.any((0, 1))
     shared = gram(columns if used.all() else columns[used], rows.weights) if rows.likelihood.least_squares else None
 
     def trace(at: tuple[int, ...]) -> Any:
-        active = moving[at]
+        if not np.any(active := moving[at]):
+            return 0
         if shared is None:
             curvatures = rows.for_response(rows.y[at[0]]).visible_curvatures(thetas[at])
             information = gram(columns if active.all() else columns[active], curvatures)
         else:
             information = shared[np.ix_(active[used], active[used])]
-        damping = 8 * floats.eps * abs(information.diagonal()) + floats.tiny  # a tie may leave it singular
-        return np.linalg.solve(
-            information + np.diag(lams[at[1]] * penalty.diagonal()[active] + damping), information
-        ).trace()
+        # A tie may leave it singular.
+        held = lams[at[1]] * penalty.diagonal()[active] + 8 * np.finfo(lams.dtype).eps * information.diagonal()
+        return len(held) - np.sum(inverse_cholesky(information + np.diag(held)) ** 2 @ held)
 
-    is_middling = 64 < used.sum() and (shared is not None or columns.size < WORKSPACE)
+    is_middling = int(used.sum()) > 64 and (shared is not None or columns.size < WORKSPACE)
     return np.reshape(list(on_threads(trace, list(np.ndindex(thetas.shape[:2])), is_middling)), thetas.shape[:2])
 
 

@@ -13,7 +13,7 @@ from jax import Array
 from jaxshrink.arrays import first, is_traced, namespace, stacked, unstacked
 from jaxshrink.errors import Status
 from jaxshrink.solvers import bases, direct, lasso, team, working_sets
-from jaxshrink.solvers.batching import each, in_turn
+from jaxshrink.solvers.batching import each, in_turn, serial_blas
 from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict
 from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.factored import Factored
@@ -51,8 +51,8 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     penalty, (m, n) = first(lanes.penalty), rows.columns.shape
     classes, visible = int(np.prod(rows.likelihood.eta_shape)), not is_traced(task, lams, settings)
 
-    # Then reading the rows is the cost, and all folds have much the same Hessian.
-    is_tall = n * m * classes > 5e5 and n > 9 * m
+    # Then reading the rows is the cost, and all folds have much the same Hessian, the sooner if ridge is part of it.
+    is_tall = n * m * classes > 5e5 and n > (9 if penalty.l1 is not None or penalty.precision is None else 2) * m
     is_wide = m > max(n, NARROW) or m * classes > DENSE // 4
     if rows.likelihood.least_squares:  # one tableau serves a whole path, which pays for more idle columns
         is_wide = m > max(2 * n, NARROW) or m > (DENSE if len(lams) >= LONG else DENSE // 4)
@@ -209,8 +209,9 @@ def _braided(solution: Solution, length: int) -> Solution:
 
 def _as_team(task: Task, lams: Array, settings: Settings) -> Solution:
     """A team cannot tell whether an estimate exists. Unless the prior sees to that, each lane's last is confirmed."""
-    solution, lanes = team.solve(task, np.asarray(lams), settings), task.lanes
-    penalty = lanes.penalty
+    with serial_blas(bool(task.folds)):
+        solution = team.solve(task, np.asarray(lams), settings)
+    lanes, penalty = task.lanes, task.lanes.penalty
     if penalty.curved is None and not any(lane.unpenalized(lams[-1])[1:].any() for lane in unstacked(penalty)):
         return solution
     lanes = lanes._replace(start=np.where(solution.status.any(), lanes.start, solution.theta[:, :, -1]))

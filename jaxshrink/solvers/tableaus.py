@@ -1,4 +1,4 @@
-"""The kernel's tableau for a visible working set, made in NumPy at the set's own size and with nothing to compile."""
+"""The kernel's tableau from visible values. NumPy works at the active set's own size, and has nothing to compile."""
 
 from typing import Any
 
@@ -15,40 +15,46 @@ from jaxshrink.solvers.updates import Updated
 PANEL = 128  # columns that are swept together
 
 
-def formed(columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, theta: np.ndarray, lam: Any) -> Any:
-    """The tableau of ``columns`` (m, n), swept on what moves at ``theta``; or None if that block is singular.
+def formed(columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, theta: Any, lam: Any) -> Any:
+    """The tableau of ``columns`` (m, n), `swept` on what moves at ``theta``. Pinned columns at the end cost nothing."""
+    count = 1 + np.flatnonzero(~penalty.pinned).max(initial=0)
+    hessian = gram(columns[:count], curvatures)
+    hessian[np.diag_indices(count)] += lam * penalty.diagonal()[:count]
+    return swept(hessian, penalty.moving(theta, lam), damping_for(penalty, lam))
 
-    No work is done on pinned columns at the end, which can never enter.
-    """
-    count, damping = 1 + np.flatnonzero(~penalty.pinned).max(initial=0), damping_for(penalty, lam)
-    matrix, diagonal = gram(columns[:count], curvatures), lam * penalty.diagonal()
-    diagonal[:count] += matrix.diagonal()
-    scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))
-    matrix *= 1 / scale[:count]
+
+def swept(hessian: np.ndarray, chosen: Any, damping: Any) -> Any:
+    """As `pivoting.swept_on`, from the ``hessian`` of the first parameters. The rest of the M must never enter."""
+    size, count, scale = len(chosen), len(hessian), np.ones_like(damping)
+    np.sqrt(abs(hessian.diagonal()), out=scale[:count], where=hessian.diagonal() != 0)
+    matrix = hessian * (1 / scale[:count])
     matrix *= 1 / scale[:count, None]
-    np.fill_diagonal(matrix, ((diagonal > 0) + damping)[:count])
-
-    moving, (factor, invert) = penalty.moving(theta, lam), get_lapack_funcs(("potrf", "trtri"), [matrix])
-    for start in range(0, moving.sum(), PANEL):
-        panel = np.flatnonzero(moving)[start : start + PANEL]
+    matrix[np.diag_indices(count)] += damping[:count]
+    for start in range(0, chosen.sum(), PANEL):
+        panel = np.flatnonzero(chosen)[start : start + PANEL]
         rows = matrix[panel]
-        root, failed = factor(rows[:, panel], lower=True)
-        if failed:
-            return None
+        whitener = inverse_cholesky(rows[:, panel])
         # With 1 taken from the pivots, one update serves the panel's own rows too, but for 2 on the diagonal.
         rows[range(len(panel)), panel] -= 1
-        rows = invert(root, lower=True)[0] @ rows
+        rows = whitener @ rows
         matrix -= rows.T @ rows
         matrix[panel, panel] -= 2
-    whole = aligned((len(theta), len(theta)), matrix.dtype)
+    whole = aligned((size, size), matrix.dtype)
     whole[:count, :count], whole[:count, count:], whole[count:] = matrix, 0, 0
-    return Tableau(Updated.of(whole), moving, scale, damping)  # type: ignore[arg-type]
+    return Tableau(Updated.of(whole), chosen, scale, damping)
+
+
+def inverse_cholesky(matrix: np.ndarray) -> np.ndarray:
+    """The inverse of the lower Cholesky factor, or NaN if there is none."""
+    factor, invert = get_lapack_funcs(("potrf", "trtri"), [matrix])
+    root, failed = factor(matrix, lower=True)
+    return np.full_like(matrix, np.nan) if failed else invert(root, lower=True, overwrite_c=True)[0]
 
 
 def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, lam: Any) -> Any:
-    """The ``old`` tableau on other ``columns``, which had these ``places`` (m,) in it, or -1. All it has swept remain."""
+    """The ``old`` tableau on other ``columns``, whose ``places`` (m,) in it are -1 if new. None swept may be gone."""
     is_kept, new = places >= 0, np.flatnonzero((places < 0) & ~penalty.pinned)
-    swept, scale, damping = old.swept[places] & is_kept, old.scale[places], damping_for(penalty, lam)
+    chosen, scale, damping = old.swept[places] & is_kept, old.scale[places], damping_for(penalty, lam)
     base = old.matrix.base[places].take(places, 1, aligned((len(places),) * 2, scale.dtype), "wrap")
     left, right = (saved[:, places] * is_kept for saved in (old.matrix.left, old.matrix.right))
 
@@ -58,8 +64,9 @@ def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndar
     hessian /= scale * scale[new, None]
     hessian[own] = (diagonal > 0) + damping[new]
 
-    across = hessian * swept
+    # Their rows as if they had been there for the sweep.
+    across = hessian * chosen
     rows = hessian - across - across @ base + across @ left.T @ right
     rows[:, new] = hessian[:, new] - rows @ across.T
     base[new], base[:, new] = rows, rows.T
-    return Tableau(Updated(base, left, right, old.matrix.used), swept, scale, damping)
+    return Tableau(Updated(base, left, right, old.matrix.used), chosen, scale, damping)

@@ -15,8 +15,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxshrink import progress
-from jaxshrink.arrays import fetched, selected
+from jaxshrink.arrays import fetched, selected, stacked, unstacked
 from jaxshrink.errors import Status
+from jaxshrink.solvers import tableaus
+from jaxshrink.solvers.batching import on_threads
 from jaxshrink.solvers.certificate import (
     Settings,
     Solution,
@@ -27,7 +29,7 @@ from jaxshrink.solvers.certificate import (
     with_prior,
     yardstick,
 )
-from jaxshrink.solvers.factored import Factored
+from jaxshrink.solvers.factored import Factored, damping_for
 from jaxshrink.solvers.losses import Point, Rows
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.secants import RECOIL, best_mix, stiffened
@@ -73,7 +75,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
                 foremost = np.unravel_index(np.argmax(busy * (1 + place)), place.shape)
                 curvatures = rows.visible_curvatures(fetched(members.theta)[foremost])
                 hessians = task.hessians(np.maximum(curvatures, 0) if classes == 1 else curvatures)
-                lanes, models = _factored(_Lane(weights, penalties, hessians), members.theta, own_lams)
+                lanes, models = _factored(_Lane(weights, penalties, hessians), fetched(members.theta), own_lams)
                 waste, best_gain = 0.0, 1.0
             members, models = _step(rows, lanes, members, models, own_lams, steps == 0, settings)
             theta, kkt, gain = fetched((members.theta, members.kkt, members.gain))
@@ -94,6 +96,7 @@ def _for_each_member(function: Callable[..., Any], lanes: _Lane, *of_members: An
     return jax.vmap(lambda lane, *own: jax.vmap(partial(function, lane))(*own))(lanes, *of_members)
 
 
+@partial(jax.jit, static_argnums=1)
 def _copied(of_lanes: Any, size: int) -> Any:
     return jax.tree.map(lambda part: jnp.repeat(part[:, None], size, 1), of_lanes)
 
@@ -111,18 +114,24 @@ def _begin(rows: Rows, weights: Array, start: Array, size: int) -> _Member:
     return _copied(jax.vmap(begin)(weights, start), size)
 
 
-@jax.jit
-def _factored(lanes: _Lane, thetas: Array, lams: Array) -> tuple[_Lane, Factored]:
+def _factored(lanes: _Lane, thetas: np.ndarray, lams: np.ndarray) -> tuple[_Lane, Factored]:
     """The lanes with the prior's Hessian added to the loss's, and a model for each member."""
+    foremost = np.arange(len(lams)), np.argmin(lams, axis=1)
+    lanes = lanes._replace(hessian=_with_priors(lanes, thetas[foremost], lams[foremost]))
 
-    def factor(own: tuple[_Lane, Array, Array]) -> tuple[Array, Factored]:
-        lane, theta, lam = own
-        hessian = lane.hessian + lane.penalty.smooth_hessian(theta, lam)
-        return hessian, Factored.of(hessian, lane.penalty, theta, lam, jnp.ones_like(lam))
+    def factor(own: tuple[Penalty, Any, Any, Any]) -> Factored:
+        penalty, hessian, theta, lam = own
+        damping = np.broadcast_to(damping_for(penalty, lam), theta.shape)
+        return Factored(tableaus.swept(hessian, penalty.moving(theta, lam).ravel(), damping.ravel()))
 
-    foremost = jnp.arange(len(lams)), jnp.argmin(lams, axis=1)
-    hessians, models = lax.map(factor, (lanes, thetas[foremost], lams[foremost]))
-    return lanes._replace(hessian=hessians), _copied(models, lams.shape[1])
+    owns = unstacked(fetched((lanes.penalty, lanes.hessian, thetas[foremost], lams[foremost])))
+    return lanes, _copied(stacked(list(on_threads(factor, owns))), lams.shape[1])
+
+
+@jax.jit
+@jax.vmap
+def _with_priors(lane: _Lane, theta: Array, lam: Array) -> Array:
+    return lane.hessian + lane.penalty.smooth_hessian(theta, lam)
 
 
 @partial(jax.jit, donate_argnames="models")

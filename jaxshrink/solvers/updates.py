@@ -1,6 +1,6 @@
 """A symmetric matrix that takes many low-rank updates. Rewriting a large one is the cost, so it saves them up."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -40,7 +40,7 @@ class Updated(NamedTuple):
     used: Array
 
     @classmethod
-    def of(cls, matrix: Array) -> Self:
+    def of(cls, matrix: Any) -> Self:
         xp = namespace(matrix)
         saved = xp.zeros((SAVED * (len(matrix) >= LARGE), len(matrix)), matrix.dtype)
         return cls(matrix, saved, saved, xp.int32(0))

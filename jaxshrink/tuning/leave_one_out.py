@@ -164,7 +164,7 @@ def _exact_parts(call: Call, lams: np.ndarray, loss: scores.Loss) -> Iterable[_P
             eta = np.atleast_2d(part.y.T)[:, None] - hat.residuals(y, products)[..., :n] / (1 - leverage)
             mean = _mean_loss(replace(call, problem=part), sd, lams, doubtful, eta, loss)
         index, deviance = _least(lams, mean), fitted * problem.weights.sum()
-        theta, status, kkt, _ = hat.fits(rows, products, index, working, tol)
+        theta, status, kkt, *_ = hat.fits(rows, products, index, working, tol)
         coef, intercept = first(in_user_units(theta[None, :, None], part, coordinates._replace(baseline=baseline)))
         each = lams[index], status, kkt, deviance[range(len(index)), index], df[index]
         lam, *rest = (field[:, None] for field in each)
