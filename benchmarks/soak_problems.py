@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, softmax
 
-CLASSES, FOLDS, LAMS = 3, 3, 5
+CLASSES, FOLDS = 3, 3
 SIZE, POWER = 1.5, 1.4  # of the negative binomial and of the Tweedie
 BINARY = "logit", "probit", "cloglog"
 FAMILIES = "gaussian", *BINARY, "multinomial", "poisson", "negative_binomial", "gamma", "tweedie"
@@ -18,7 +18,10 @@ SHAPES = {
     "wide": ((5, 128), (448, 511)),
     "widest": ((60, 60), (2100, 2100)),
     "tall": ((6000, 6000), (90, 90)),
+    "long_wide": ((150, 256), (580, 639)),
+    "long_square": ((260, 512), (170, 255)),
 }
+LAMS = dict.fromkeys(SHAPES, 5) | {"long_wide": 30, "long_square": 30}  # some routes are only for longer grids
 
 
 class Kind(NamedTuple):
@@ -46,7 +49,9 @@ def _kinds() -> list[Kind]:
         (1, "dense", "wide", ("lasso",), ("multinomial",)),
         (1, "dense", "widest", ("group",), ("gaussian",)),
         (1, "dense", "tall", ("lasso",), ("gaussian", "poisson")),
-        (1, "folds", "tall", ("lasso",), ("logit",)),
+        (1, "dense", "long_wide", ("lasso", "net"), usual),
+        (1, "dense", "long_square", ("lasso", "net"), ("logit", "poisson")),
+        (1, "folds", "tall", ("lasso", "ridge"), ("logit",)),
         (8, "folds", "narrow", ("lasso", "ridge"), usual),
         (2, "folds", "wide", ("lasso",), ("gaussian", "logit")),
         (8, "sparse", "narrow", ("none", "lasso"), ("gaussian", "logit")),
@@ -164,7 +169,7 @@ def _response(rng: np.random.Generator, family: str, X: np.ndarray) -> np.ndarra
 
 
 def _lams(rng: np.random.Generator, trial: Trial) -> np.ndarray:
-    """A short grid with long steps, from about the empty model to nearly no shrinkage."""
+    """A grid with uneven steps, from about the empty model to nearly no shrinkage."""
     family, kept = trial.kind.family, trial.weights > 0
     Z, y, weights = standardized(trial.X, trial.weights, trial.intercept)[0], trial.y[kept], trial.weights[kept]
     level = np.average(y, weights=weights) * trial.intercept
@@ -174,7 +179,7 @@ def _lams(rng: np.random.Generator, trial: Trial) -> np.ndarray:
     else:
         pull = weights[:, None] * score(family, level + trial.offset[kept, None], y[:, None])
         top, depth = float(np.abs(Z.T @ pull).max()) or 1.0, 4 if len(Z) > Z.shape[1] else 2.5
-    return top * 10 ** -np.sort(rng.uniform(0, depth, LAMS))
+    return top * 10 ** -np.sort(rng.uniform(0, depth, LAMS[trial.kind.shape]))
 
 
 def draw(seed: int) -> Trial:

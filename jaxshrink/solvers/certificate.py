@@ -46,11 +46,12 @@ def aim(tol: Any) -> Any:
 def yardstick(point: Point, penalty: Penalty, theta: Array, lam: Array, tol: Array) -> Array:
     """What each parameter's violation is measured against.
 
-    That is ``lam`` where an L1 part is in force (or the parameter's own slope, if less), and never more than the size
-    of the gradient's terms. Nor is it so small that ``tol`` times it is lost in the gradient's rounding error.
+    That is ``lam`` where an L1 part is in force, or the parameter's slope if less (for a free one, the largest slope).
+    It is never more than the size of the gradient's terms, nor so small that ``tol`` times it is lost in rounding.
     """
     slopes, floats = penalty.slopes(lam), jnp.finfo(theta.dtype)
-    strength = jnp.where(slopes > 0, jnp.minimum(slopes, lam), jnp.where(jnp.any(slopes > 0), lam, jnp.inf))
+    own = jnp.where(slopes > 0, slopes, slopes.max())
+    strength = jnp.where(own > 0, jnp.minimum(own, lam), jnp.inf)
     stiffness = point.curvature * jnp.abs(theta).sum() + lam * penalty.diagonal() * jnp.abs(theta)
     rounding = 8 * floats.eps * (point.terms + stiffness) + floats.tiny
     return jnp.maximum(jnp.minimum(strength, point.terms), rounding / tol)

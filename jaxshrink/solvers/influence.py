@@ -51,7 +51,9 @@ def degrees_of_freedom(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, siz
         trace = _traces(rows, penalty, thetas, lams)
     else:
         trace = _at_each_fit(_trace_of_hat, rows, penalty, thetas, lams, size)
-    return np.full(thetas.shape[:2], np.nan, lams.dtype) if trace is None else (trace - intercepts).astype(lams.dtype)
+    if trace is None:
+        return np.full(thetas.shape[:2], np.nan, lams.dtype)
+    return (trace - intercepts).clip(0).astype(lams.dtype)  # rounding may leave an empty fit's just below 0
 
 
 def left_out(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, size: int) -> tuple[Any, Any] | None:

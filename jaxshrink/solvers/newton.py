@@ -122,13 +122,15 @@ def walk(
             return ~state.converged & state.exists & (state.iteration < settings.max_iter)
 
         end = lax.while_loop(unfinished, lambda state: step(state, lam), previous)
-        ok = end.converged & end.exists
-        theta, point = selected(ok, (end.theta, end.point), (previous.theta, previous.point))
-        carried = _State.at(theta, point, end.model)._replace(stale=end.stale | ~ok)
-        carried = carried._replace(caution=jnp.where(ok, jnp.maximum(end.caution, 1), 1))
         # With no intercept a lone column can run off, and scaling the Hessian hides that its curvature vanishes.
         runaway = is_glm and ~end.passed & (end.kkt <= 100 * eps) & (end.iteration >= RUNAWAY)
-        return carried, Solution(end.theta, verdict(end.converged, end.exists & jnp.logical_not(runaway)), end.kkt)
+        exists = end.exists & jnp.logical_not(runaway)
+        # A second try ends at the first lam with no estimate. Smaller ones have none, and each is slow to prove it.
+        ok, is_over = end.converged & end.exists, settings.cautious & ~exists
+        theta, point = selected(ok | is_over, (end.theta, end.point), (previous.theta, previous.point))
+        carried = _State.at(theta, point, end.model)._replace(stale=end.stale | ~ok, exists=~is_over)
+        carried = carried._replace(caution=jnp.where(ok, jnp.maximum(end.caution, 1), 1))
+        return carried, Solution(end.theta, verdict(end.converged, exists), end.kkt)
 
     def solve_ahead(states: tuple[_State, Array], lam: Array) -> tuple[tuple[_State, Array], Solution]:
         """`solve`, from where the last two fits point if that is lower. It pays where steps are inexact."""

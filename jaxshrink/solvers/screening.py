@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxshrink.arrays import aligned, local
+from jaxshrink.arrays import aligned, fetched, local
 from jaxshrink.errors import Status
 from jaxshrink.solvers.certificate import Solution, yardstick
 from jaxshrink.solvers.losses import Point, Rows
@@ -108,14 +108,14 @@ def _pulled(rows: Rows, slopes: Array, terms: Array) -> tuple[Array, Array]:
 
 def coarsened(rows: Rows, penalty: Penalty) -> Rows:
     """The rows with float32 columns, where that halves the cost of a `review` and leaves it little doubt."""
-    columns = local(rows.columns)
-    if not isinstance(columns, np.ndarray) or rows.likelihood.eta_shape or penalty.groups is not None:
+    (m, n), columns, weights = rows.columns.shape, local(rows.columns), fetched(rows.weights)
+    is_plain = isinstance(columns, np.ndarray) and not rows.likelihood.eta_shape and penalty.groups is None
+    # A row of next to no weight may hold values that would overflow.
+    if not is_plain or weights.dtype != np.float64 or n > min(m // 2, FEW_ROWS) or weights[weights > 0].min() < 1e-30:
         return rows
-    if not 2 * columns.shape[1] < len(columns) or columns.shape[1] > FEW_ROWS or columns.dtype == np.float32:
-        return rows
-    coarse = aligned(columns.shape, np.dtype(np.float32))
+    coarse = aligned((m, n), np.dtype(np.float32))
     coarse[:] = columns
-    return rows._replace(columns=coarse)
+    return rows._replace(columns=jax.device_put(coarse))
 
 
 def _stand(position: Position, attempt: Attempt, place: int) -> tuple[Array, Array]:

@@ -36,7 +36,8 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
     """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns."""
     (m, n), n_lanes, verdicts = rows.columns.shape, len(lanes.start), []
     spans = _spans(np.asarray(lams), SPAN * (1 + (n <= SIZES[0])))  # with so few rows, a set has room to spare
-    exact, coarse, together = jax.tree.map(jnp.asarray, (rows, screening.coarsened(rows, lanes.penalty), lanes))
+    exact, together = jax.tree.map(jnp.asarray, (rows, lanes))
+    coarse = screening.coarsened(exact, lanes.penalty) if len(spans) > 2 else exact
     position, size = fetched(screening.begin(exact, together, spans[0, -2])), 0
     thetas = np.zeros((n_lanes, *spans[:, :-1].shape, *lanes.start.shape[1:]), lanes.start.dtype)
     side_by_side = settings.side_by_side and n_lanes > 1 and not _is_matrix_free(rows, lanes.penalty)
@@ -44,7 +45,8 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
 
     def attempt_alone(lane: int) -> None:
         own = Position(position.theta[lane], position.priority[lane]), rows, span[:-1], size, settings
-        attempts[lane], legacies[lane] = _solve_on_visible_set(apart[lane], *own, legacies.pop(lane, None))
+        legacy = None if count else legacies.get(lane)  # a set that fell short may have strained its tableau
+        attempts[lane], legacies[lane] = _solve_on_visible_set(apart[lane], *own, legacy)
 
     for place, span in enumerate(progress.shown(spans, "lams")):
         fall, short = 1 - span[-2] / spans[max(place - 1, 0), -2 if place else 0], np.ones(n_lanes, bool)
@@ -88,9 +90,8 @@ def solve_fixed(rows: Rows, lanes: Lane, lams: Array, settings: Settings, size: 
             )
             attempt, gradients = screening.review(rows, lanes, attempt, span[:-1], settings.tol)
             done = jnp.all(attempt.solution.status != Status.TOO_MANY_ACTIVE)
-            position = lax.cond(
-                done, screening.onward, screening.again, lanes.penalty, state[1], attempt, gradients, span
-            )
+            outcome = lanes.penalty, state[1], attempt, gradients, span
+            position = lax.cond(done, screening.onward, screening.again, *outcome)
             theta = jax.vmap(partial(screening.spread, len(rows.columns)))(attempt.chosen, attempt.solution.theta)
             return attempt.solution._replace(theta=theta), position, done, state[3] + 1
 
@@ -127,7 +128,7 @@ def _next_sets(
         sizes, spare = (list(SIZES), 64) if groups is None else (list(GROUP_SIZES), 64 + np.bincount(groups[0]).max())
         wanted = np.minimum((priority >= 1).sum(1), 1.25 * np.isinf(priority).sum(1) + spare).max() * (1 + count / 8)
         priority = np.where(priority > 1 - MARGIN * (1 + count) * fall, priority, -1) if fall > 0 else priority
-    size = min([largest, *(roomy for roomy in sizes if roomy >= max(least, wanted))])
+    size = min([largest, *(roomy for roomy in sizes if roomy >= least and roomy >= wanted)])
     if groups is not None and size < largest:  # a group is in the set whole, or not at all
         priority = np.where(priority > -np.partition(-priority, size)[:, size, None], priority, -1)
     return position._replace(priority=priority), size

@@ -1,0 +1,115 @@
+"""The quick routes for long paths on larger data. Each must finish by itself, since a retry would hide its faults."""
+
+import jax
+import numpy as np
+import pytest
+from oracles import spread, violation
+from scipy.special import expit
+
+import jaxshrink as js
+from jaxshrink.fitting import failures
+from jaxshrink.solvers import screening, tableaus, working_sets
+from jaxshrink.solvers.losses import Rows
+from jaxshrink.solvers.penalty import Penalty
+
+MODELS = {
+    "gaussian": (js.Gaussian(), lambda eta: eta, lambda rng, mean: rng.normal(mean)),
+    "binomial": (js.Binomial(), expit, lambda rng, mean: rng.binomial(1, mean)),
+    "poisson": (js.Poisson(), np.exp, lambda rng, mean: rng.poisson(mean)),
+}
+
+
+@pytest.fixture
+def no_retries(monkeypatch):
+    monkeypatch.setattr(failures, "_with_care", None)
+    monkeypatch.setattr(working_sets, "_walk", None)
+
+
+def drawn(rng, family, n, p):
+    """Correlated columns in any units, the response, and the lam at which the first column enters."""
+    X = rng.normal(size=(n, p)) + 0.7 * rng.normal(size=(n, 1))
+    _, mean, draw = MODELS[family]
+    y = 1.0 * draw(rng, mean(X[:, :20] @ rng.normal(size=20) / 5))
+    X *= rng.uniform(0.1, 10, p)
+    return X, y, np.abs((y - y.mean()) @ X / X.std(0)).max()
+
+
+@pytest.mark.parametrize(
+    ("family", "n", "p", "l1_ratio"),
+    [
+        ("gaussian", 300, 900, 1),  # a tableau that is handed on, and columns screened in float32
+        ("gaussian", 300, 900, 0.5),
+        ("poisson", 500, 300, 1),  # a stale tableau
+        ("binomial", 500, 300, 0.5),
+        ("binomial", 2_000, 270, 0),  # a team
+    ],
+)
+def test_long_paths_are_optimal_in_every_fold(rng, no_retries, family, n, p, l1_ratio):
+    (X, y, top), (likelihood, mean, _) = drawn(rng, family, n, p), MODELS[family]
+    prior = {1: js.LaplacePrior(), 0: js.GaussianPrior()}.get(l1_ratio) or js.ElasticNetPrior(l1_ratio)
+    lams, folds = top * np.geomspace(1, 0.005, 40), np.arange(n) % 4
+    result = js.cross_validate(X, y, likelihood, prior, lams=lams, folds=folds)
+    assert np.count_nonzero(result.path.coef[-1]) > 150
+    paths = (result.path.coef, *result.fold_coef), (result.path.intercept, *result.fold_intercept)
+    for fold, coefs, intercepts in zip(range(-1, 4), *paths, strict=True):
+        kept = folds != fold
+        for lam, coef, intercept in zip(lams * kept.mean(), coefs, intercepts, strict=True):
+            penalties = {"l1": lam * l1_ratio, "l2": lam * (1 - l1_ratio)}
+            assert violation(X[kept], y[kept], coef, intercept, **penalties, mean=mean) < 2.1e-6
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_elastic_nets_df_is_the_trace_of_its_hat_matrix(rng, family):
+    X, y, top = drawn(rng, family, 120, 100)
+    path = js.path(X, y, MODELS[family][0], js.ElasticNetPrior(0.5), lams=top * np.array([3, 0.3, 0.01]))
+    for fit in (path[0], path[1], path[2]):
+        weights = fit.predict(X) if family == "poisson" else np.ones(len(y))
+        active = np.column_stack([np.ones(len(y)), (X / spread(X)[1])[:, fit.coef != 0]])
+        information = active.T * weights @ active
+        ridge = fit.lam / 2 * np.diag(np.arange(len(information)) > 0)
+        np.testing.assert_allclose(fit.df, np.trace(np.linalg.solve(information + ridge, information)) - 1, atol=1e-8)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-7])
+def test_squared_errors_keep_their_digits_however_good_the_fit(rng, noise):
+    X, weights, folds = rng.normal(size=(120, 4)), rng.uniform(0, 2, 120), np.arange(120) % 3
+    y = X @ [1, 2, 3, 4] + noise * rng.normal(size=120)
+    result = js.cross_validate(X, y, prior=js.LaplacePrior(), lams=[10, noise], folds=folds, weights=weights)
+    held_out = y[:, None] - np.einsum("nlp,np->nl", result.fold_coef[folds], X) - result.fold_intercept[folds]
+    np.testing.assert_allclose(result.mean, weights @ held_out**2 / weights.sum(), rtol=1e-7)
+    residuals = y - result.path.coef @ X.T - result.path.intercept[:, None]
+    np.testing.assert_allclose(result.path.deviance, residuals**2 @ weights, rtol=1e-7)
+
+
+def test_a_moved_tableau_is_the_swept_hessian_of_its_new_columns(rng):
+    columns, curvatures = rng.normal(size=(330, 400)), rng.uniform(0.5, 1, 400)
+    theta, limit = 1.0 * (np.arange(310) < 200), np.full(310, np.inf)
+    penalty = Penalty(-limit, limit, l1=np.ones(310), precision=np.ones(310))
+    old = tableaus.formed(columns[:310], curvatures, penalty, theta, np.float64(3))
+    left = rng.normal(size=old.matrix.left.shape)
+    saved = old.matrix._replace(base=old.matrix.base + left.T @ left, left=left, right=left)
+    names = rng.permutation(np.r_[:290, 310:330])
+    places = np.where(names < 310, names, -1)
+    new = tableaus.moved(old._replace(matrix=saved), places, columns[names], curvatures, penalty, np.float64(3))
+
+    hessian = (columns[names] * curvatures @ columns[names].T + 3 * np.eye(310)) / np.outer(new.scale, new.scale)
+    active, rest = names < 200, names >= 200
+    inverse, cross = np.linalg.inv(hessian[active][:, active]), hessian[active][:, rest]
+    matrix = new.matrix.base - new.matrix.left.T @ new.matrix.right
+    np.testing.assert_array_equal(new.swept, active)
+    np.testing.assert_allclose(matrix[active][:, active], -inverse, atol=1e-6)
+    np.testing.assert_allclose(matrix[active][:, rest], inverse @ cross, atol=1e-6)
+    np.testing.assert_allclose(matrix[rest][:, rest], hessian[rest][:, rest] - cross.T @ inverse @ cross, atol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
+def test_float32_gradients_are_within_their_stated_doubt(rng, x64, unit):
+    weights = rng.lognormal(0, 3, 200)
+    weights /= weights.sum()
+    columns = rng.standard_cauchy((500, 200))
+    columns /= np.sqrt(columns**2 @ weights)[:, None]
+    slopes = unit * weights * rng.normal(size=(2, 3, 200))
+    rows = Rows(js.Gaussian(), columns.astype(np.float32), weights, weights, weights)
+    gradients, doubts = jax.device_get(jax.jit(screening._pulled)(rows, slopes, abs(slopes).sum(-1)))
+    errors = abs(gradients - slopes @ columns.T).max(-1)
+    assert np.all((errors > 0) & (errors < doubts) & (doubts < 1e-4 * unit))
