@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from oracles import spread, violation
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import jaxshrink as js
 from jaxshrink.fitting import failures
@@ -68,6 +68,25 @@ def test_the_elastic_nets_df_is_the_trace_of_its_hat_matrix(rng, family):
         information = active.T * weights @ active
         ridge = fit.lam / 2 * np.diag(np.arange(len(information)) > 0)
         np.testing.assert_allclose(fit.df, np.trace(np.linalg.solve(information + ridge, information)) - 1, atol=1e-8)
+
+
+def test_the_df_of_classes_leaves_out_their_common_shift(rng):
+    X, y, free = rng.normal(size=(120, 4)), np.arange(120) % 3, np.arange(5) < 2
+    fit = js.fit(X, y, js.Multinomial(), js.GaussianPrior(scale=1, factor=~free[1:]), lam=20)
+    design, chances = np.insert(X, 0, 1, axis=1), fit.predict(X)
+    variances = chances[:, None] * (np.eye(3) - chances[..., None])
+    information = np.einsum("nkl,ni,nj->kilj", variances, design, design).reshape(15, 15)
+    hat = np.linalg.pinv(information + 20 * np.diag(np.tile(~free, 3)), 1e-10) @ information
+    np.testing.assert_allclose(fit.df, np.trace(hat) - 2, atol=1e-8)
+
+
+def test_many_columns_of_several_classes_need_no_tableau(rng, monkeypatch):
+    monkeypatch.setattr(failures, "_with_care", None)
+    X = rng.normal(size=(90, 400))
+    y = np.argmax(X[:, :3] + rng.gumbel(size=(90, 3)), axis=1)
+    for fit in js.path(X, y, js.Multinomial(), js.LaplacePrior(), lams=np.geomspace(15, 1, 10)):
+        pull = ((X - X.mean(0)) / X.std(0)).T @ (np.eye(3)[y] - softmax(fit.intercept + X @ fit.coef, axis=1)) / fit.lam
+        assert np.where(fit.coef == 0, abs(pull) - 1, abs(pull - np.sign(fit.coef))).max() < 1.01e-6
 
 
 @pytest.mark.parametrize("noise", [1, 1e-7])

@@ -13,7 +13,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxshrink.arrays import fetched, is_traced, local, stacked
 from jaxshrink.solvers import bases
 from jaxshrink.solvers.batching import in_turn, on_threads
-from jaxshrink.solvers.designs import WORKSPACE, SparseColumns, gram
+from jaxshrink.solvers.designs import WORKSPACE, SparseColumns, class_gram, gram
 from jaxshrink.solvers.implicit import active_columns
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
@@ -65,30 +65,43 @@ def left_out(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, size: int) ->
 
 
 def _suits_numpy(rows: Rows, penalty: Penalty, thetas: Any, lams: Any) -> bool:
-    if is_traced(thetas) or rows.likelihood.eta_shape or not isinstance(local(rows.columns), np.ndarray):
+    if is_traced(thetas) or not isinstance(local(rows.columns), np.ndarray) or has_too_many_classes(rows):
         return False
-    is_plain = penalty.is_diagonal and penalty.groups is None and not is_wide_ridge(rows, penalty)
-    return is_plain and int(penalty.moving(thetas, lams[:, None]).any((0, 1)).sum()) <= DENSE
+    if not penalty.is_diagonal or penalty.groups is not None or is_wide_ridge(rows, penalty):
+        return False
+    moving = _moving(penalty, thetas, lams)
+    return moving.shape[2] * int(moving.any((0, 1, 2)).sum()) <= DENSE
+
+
+def _moving(penalty: Penalty, thetas: Any, lams: Any) -> Any:
+    """`Penalty.moving` (R, L, K, m), with K = 1 where there are no classes."""
+    return penalty.moving(thetas.reshape(*thetas.shape[:2], -1, thetas.shape[-1]), lams[:, None, None])
 
 
 def _traces(rows: Rows, penalty: Penalty, thetas: Any, lams: Any) -> Any:
     """`_trace_of_hat` at each active set's own size, which compiled code cannot take."""
-    moving, columns = np.asarray(penalty.moving(thetas, lams[:, None])), local(rows.columns)
-    used = moving.any((0, 1))
+    moving, columns = _moving(penalty, thetas, lams), local(rows.columns)
+    used, eps = moving.any((0, 1, 2)), np.finfo(lams.dtype).eps
     shared = gram(columns if used.all() else columns[used], rows.weights) if rows.likelihood.least_squares else None
 
     def trace(at: tuple[int, ...]) -> Any:
-        if not np.any(active := moving[at]):
+        lam, active = lams[at[1]], moving[at].any(0)
+        if not active.any():
             return 0
         if shared is None:
             curvatures = rows.for_response(rows.y[at[0]]).visible_curvatures(thetas[at])
-            information = gram(columns if active.all() else columns[active], curvatures)
+            matrix, among = class_gram(columns if active.all() else columns[active], curvatures), moving[at][:, active]
         else:
-            information = shared[np.ix_(active[used], active[used])]
-        # A tie may leave it singular.
-        held = lams[at[1]] * penalty.diagonal()[active] + 8 * np.finfo(lams.dtype).eps * information.diagonal()
-        return len(held) - np.sum(inverse_cholesky(information + np.diag(held)) ** 2 @ held)
+            matrix, among = shared, active[used]
+        matrix, column = matrix[np.ix_(among.ravel(), among.ravel())], np.nonzero(moving[at])[1]
+        # A tie may leave it singular. So does a shift of all classes, which is held here and then not counted.
+        held, adrift = lam * penalty.diagonal()[column] + 8 * eps * matrix.diagonal(), penalty.adrift(lam)
+        matrix[np.diag_indices(len(held))] += held
+        if adrift.any():
+            matrix += adrift[column] & (column == column[:, None])
+        return len(held) - np.sum(inverse_cholesky(matrix) ** 2 @ held) - adrift.sum()
 
+    # Threads would not pay for a few columns, and would each hold a copy of many rows.
     is_middling = int(used.sum()) > 64 and (shared is not None or columns.size < WORKSPACE)
     return np.reshape(list(on_threads(trace, list(np.ndindex(thetas.shape[:2])), is_middling)), thetas.shape[:2])
 

@@ -64,6 +64,10 @@ class Penalty(PyTree):
             held = np.arange(len(held)) > 0
         return ~self.pinned & (~held | (lam == 0))
 
+    def adrift(self, lam: Array | float) -> Array:
+        """Which parameters (m,) could shift in all classes together at no cost, were they not `centred`."""
+        return self.unpenalized(lam) & (self.lower == -np.inf) & (self.upper == np.inf) & self.centred
+
     def smooth(self, theta: Array, lam: Array) -> Array:
         """The differentiable part of the penalty."""
         total = jnp.zeros((), theta.dtype)
@@ -73,8 +77,7 @@ class Penalty(PyTree):
         if self.curved is not None:
             total += lam * jax.vmap(self.curved)(jnp.atleast_2d(theta)).sum()
         if self.centred:  # Picks one of many equally good solutions, and is 0 there.
-            adrift = self.unpenalized(lam) & jnp.isinf(self.lower) & jnp.isinf(self.upper)
-            total += jnp.sum(adrift * theta.mean(0) ** 2) / 2
+            total += jnp.sum(self.adrift(lam) * theta.mean(0) ** 2) / 2
         return total
 
     def smooth_hessian(self, theta: Array, lam: Array) -> Array:

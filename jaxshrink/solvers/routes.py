@@ -1,5 +1,6 @@
 """The one place that picks a solver from a problem's structure."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -26,9 +27,9 @@ from jaxshrink.solvers.task import Lane, Task
 DENSE = 4096  # the most parameters whose Hessian is formed when there is another way
 DENSE_FOR_SPARSE = 64  # the same for sparse columns, whose products cost far less than their Hessian
 MOST_CURVATURES = 2**27  # the same for the second derivatives of all rows, of which K classes have K^2 each
-NARROW = 384  # columns up to which working sets do not pay, but for a GLM's path
-NARROW_GLM = 160
-LONG = 20  # lams from which a path repays a large Gram matrix
+NARROW = 384  # columns up to which working sets do not pay
+NARROW_GLM = 160  # the same on a GLM's long path, where a set's Hessians cost less and last longer
+LONG = 20  # lams in a long path
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 
 
@@ -44,28 +45,20 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     | GLM, no prior                              | Newton's method, on `orthonormal` columns               |
     | GLM, many rows, several fits               | a `team`, whose gradients are one product               |
     | sparse columns, unless moments will do     | Newton's method, `MatrixFree`                           |
-    | group norms, or over `DENSE` parameters    | Newton's method, `MatrixFree`                           |
+    | group norms, or very many parameters       | Newton's method, `MatrixFree`                           |
     | anything else                              | Newton's method, `Factored`; on moments if least squares |
     """
     rows, lanes = task.rows, task.lanes
     penalty, (m, n) = first(lanes.penalty), rows.columns.shape
-    classes, visible = int(np.prod(rows.likelihood.eta_shape)), not is_traced(task, lams, settings)
-
-    # Then reading the rows is the cost, and all folds have much the same Hessian, the sooner if ridge is part of it.
-    is_tall = n * m * classes > 5e5 and n > (9 if penalty.l1 is not None or penalty.precision is None else 2) * m
-    is_wide = m > max(n, NARROW) or m * classes > DENSE // 4
-    if rows.likelihood.least_squares:  # one tableau serves a whole path, which pays for more idle columns
-        is_wide = m > max(2 * n, NARROW) or m > (DENSE if len(lams) >= LONG else DENSE // 4)
-    elif classes == 1 and not is_tall and len(lams) >= LONG:  # a working set's Hessians cost less, and last longer
-        is_wide = m > NARROW_GLM
-    is_sparse = isinstance(rows.columns, SparseColumns)
+    classes, visible = math.prod(rows.likelihood.eta_shape), not is_traced(task, lams, settings)
+    is_sparse, is_brisk = isinstance(rows.columns, SparseColumns), visible and not settings.cautious
 
     if has_sparse_solution(penalty) and not settings.cautious and not has_too_many_classes(rows):
         if not visible and (size := most_active(rows, penalty, settings)) < m:
             return _on_fixed_sets(task, lams, settings, size)
-        if visible and is_wide:
+        if visible and _is_wide(rows, penalty, len(lams)):
             return _on_growing_sets(task, lams, settings, m if is_sparse else min(m, DENSE // classes))
-    if penalty.groups is not None and visible and m > max(2 * n, DENSE // 2) and not settings.cautious:
+    if penalty.groups is not None and is_brisk and m > max(2 * n, DENSE // 2):
         return _on_growing_sets(task, lams, settings, m)
     if is_wide_ridge(rows, penalty) and not settings.cautious:
         settings = replace(settings, max_active=columns_apart(rows, lanes.penalty))
@@ -73,9 +66,26 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     if rows.likelihood.least_squares:
         if m <= DENSE and (task.folds or not penalty.is_quadratic or (is_sparse and not settings.cautious)):
             return _by_moments(task, lams, settings)
-    elif visible and is_tall and len(lams) > 1 and _method(rows, penalty) is Factored and not settings.cautious:
+    elif is_brisk and _is_tall(rows, penalty) and len(lams) > 1 and _method(rows, penalty, settings) is Factored:
         return _as_team(task, lams, settings)
     return each(_on_rows, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
+
+
+def _is_tall(rows: Rows, penalty: Penalty) -> bool:
+    """Whether reading the rows is the cost, and all folds have much the same Hessian, as ridge helps them to."""
+    (m, n), is_ridge = rows.columns.shape, penalty.l1 is None and penalty.precision is not None
+    return n * m * math.prod(rows.likelihood.eta_shape) > 5e5 and n > (2 if is_ridge else 9) * m
+
+
+def _is_wide(rows: Rows, penalty: Penalty, n_lams: int) -> bool:
+    """Whether working sets pay."""
+    (m, n), classes = rows.columns.shape, math.prod(rows.likelihood.eta_shape)
+    is_long = n_lams >= LONG and not isinstance(rows.columns, SparseColumns)
+    if rows.likelihood.least_squares:  # one tableau serves a whole path, which pays for more idle columns
+        return m > max(2 * n, NARROW) or m > (DENSE if is_long else DENSE // 4)
+    if is_long and classes == 1 and not _is_tall(rows, penalty):
+        return m > NARROW_GLM
+    return m > max(n, NARROW) or m * classes > DENSE // 4
 
 
 def has_sparse_solution(penalty: Penalty) -> bool:
@@ -119,12 +129,18 @@ def _is_flat(penalty: Penalty) -> bool:
     return penalty.is_quadratic and penalty.precision is None
 
 
-def _method(loss: Loss, penalty: Penalty) -> type[Model]:
-    size = len(penalty.lower) * (1 if isinstance(loss, Moments) else int(np.prod(loss.likelihood.eta_shape)))
-    if isinstance(loss, Rows) and isinstance(loss.columns, SparseColumns):
-        return MatrixFree if penalty.groups is not None or size > DENSE_FOR_SPARSE else Factored
-    is_large = size > DENSE or (isinstance(loss, Rows) and has_too_many_classes(loss))
-    return MatrixFree if penalty.groups is not None or (is_large and not _is_flat(penalty)) else Factored
+def _method(loss: Loss, penalty: Penalty, settings: Settings) -> type[Model]:
+    if penalty.groups is not None:
+        return MatrixFree
+    if isinstance(loss, Moments):
+        return Factored
+    (m, n), classes = loss.columns.shape, math.prod(loss.likelihood.eta_shape)
+    if isinstance(loss.columns, SparseColumns):
+        return MatrixFree if m * classes > DENSE_FOR_SPARSE else Factored
+    # Classes multiply the cost of factoring by their cube, and that of a product only by their number.
+    most = max(DENSE // 4, n // 2) if classes > 1 and not settings.cautious else DENSE
+    is_large = m * classes > min(most, DENSE) or has_too_many_classes(loss)
+    return MatrixFree if is_large and not _is_flat(penalty) else Factored
 
 
 def _is_plain_lasso(penalties: Penalty, lams: Array) -> bool:
@@ -177,7 +193,7 @@ def _on_rows(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: S
 
 
 def _by_newton(loss: Loss, lane: Lane, lams: Array, settings: Settings) -> Solution:
-    walker = partial(walk, method=_method(loss, lane.penalty))
+    walker = partial(walk, method=_method(loss, lane.penalty, settings))
     return _for_each_response(walker, loss, lane, lams, settings)
 
 

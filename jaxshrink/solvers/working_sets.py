@@ -27,6 +27,7 @@ SPAN = 5  # lams solved on one working set
 SIZES = 256, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
 GROUP_SIZES = 2**9, 2**11, 2**13, 2**15, 2**17
 SPARSE_SIZES = 2**13, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
+FEW_WITH_CLASSES = 700  # parameters past which a tableau, most of it idle, costs more than conjugate gradients
 MARGIN = 0.3  # a set takes the columns that would enter if lam fell by this much more of a span
 ATTEMPTS = 50  # at one span of lams, on a set of fixed size
 COARSE_ATTEMPTS = 3  # after which a set that still falls short may only be in doubt
@@ -146,7 +147,8 @@ def _widened(attempts: list[Attempt], size: int, past: int) -> Attempt:
 
 
 def _is_matrix_free(rows: Rows, penalty: Penalty) -> bool:
-    return isinstance(rows.columns, SparseColumns) or penalty.groups is not None
+    has_many_classes = any(classes * len(rows.columns) > FEW_WITH_CLASSES for classes in rows.likelihood.eta_shape)
+    return isinstance(rows.columns, SparseColumns) or penalty.groups is not None or has_many_classes
 
 
 def _solve_on_set(own: tuple[Lane, Position], rows: Rows, lams: Array, settings: Settings) -> Attempt:
