@@ -44,6 +44,10 @@ WORKLOADS = {
     "single_path": Workload("gaussian", 20_000, 500, 1e-3, has_folds=False),
     "chained_dense": Workload("gaussian", 5_000, 500, 1e-3, design="chained"),
     "logistic_counts": Workload("binomial", 5_000, 200, 1e-3, design="counts"),
+    "gaussian_large": Workload("gaussian", 5_000, 2_000, 1e-3),
+    "logistic_few_rows": Workload("binomial", 200, 2_000, 1e-2),
+    "poisson_middling": Workload("poisson", 2_000, 500, 1e-3),
+    "multinomial_middling": Workload("multinomial", 1_000, 500, 3e-2),
     "diabetes": Workload("gaussian", 442, 64, 1e-4, design="diabetes"),
 }
 

@@ -36,7 +36,7 @@ class _Model(NamedTuple):
     """What stands in for the Hessian."""
 
     tableau: Any
-    trail: Any  # (3, 3, m): the last step, the one before, and the sum at this lam; of each, see `_advance`
+    trail: Any  # (3, 3, m): the last step, the one before, and the sum at this lam, as `_advance` remembers them
     stiffness: Any  # the true Hessian over the tableau's, as one number
     waste: Any
 
@@ -97,9 +97,8 @@ def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, 
     if is_due or len(kept) < max(FEW, np.sum(~penalty.pinned) / 2) or tableau.swept[kept].sum() < tableau.swept.sum():
         return None
     tableau = tableaus.moved(tableau, places, rows.columns, legacy.curvatures, penalty, lam)
-    return Legacy(
-        names, legacy.curvatures, legacy.model._replace(tableau=tableau, trail=trail[..., places] * (places >= 0))
-    )
+    model = legacy.model._replace(tableau=tableau, trail=trail[..., places] * (places >= 0))
+    return Legacy(names, legacy.curvatures, model)
 
 
 @jax.jit
@@ -144,10 +143,9 @@ def _advance(
             change = new.gradient - old.gradient
             expected = jnp.where(penalty.moving(trial, lam), -penalty.steepest(trial, gradient, lam), change)
             last = jnp.stack([trial - theta, change, expected / stiffness])
-            trail = jnp.where(
-                done, jnp.stack([last + trail[2], 0 * last, 0 * last]), jnp.stack([last, trail[0], last + trail[2]])
-            )
-            trail = jnp.where(accepted, trail, 0)
+            # A new lam remembers only the whole way from the last one, which is the best guide along the path.
+            onward, within = [last + trail[2], 0 * last, 0 * last], [last, trail[0], last + trail[2]]
+            trail = jnp.where(accepted, jnp.where(done, jnp.stack(onward), jnp.stack(within)), 0)
             scaled = jnp.where(state.steps > 0, stiffened(stiffness, *jnp.sum(last[0] * last[1:], axis=1)), stiffness)
             stiffness = jnp.where(accepted, scaled, RECOIL * stiffness)
 

@@ -29,6 +29,7 @@ DENSE_FOR_SPARSE = 64  # the same for sparse columns, whose products cost far le
 MOST_CURVATURES = 2**27  # the same for the second derivatives of all rows, of which K classes have K^2 each
 NARROW = 384  # columns up to which working sets do not pay
 NARROW_GLM = 160  # the same on a GLM's long path, where a set's Hessians cost less and last longer
+MOST_MOMENTS = 2**27  # entries in all lanes' Gram matrices, past which a lasso takes working sets
 LONG = 20  # lams in a long path
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 
@@ -56,7 +57,7 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     if has_sparse_solution(penalty) and not settings.cautious and not has_too_many_classes(rows):
         if not visible and (size := most_active(rows, penalty, settings)) < m:
             return _on_fixed_sets(task, lams, settings, size)
-        if visible and _is_wide(rows, penalty, len(lams)):
+        if visible and _is_wide(task, len(lams)):
             return _on_growing_sets(task, lams, settings, m if is_sparse else min(m, DENSE // classes))
     if penalty.groups is not None and is_brisk and m > max(2 * n, DENSE // 2):
         return _on_growing_sets(task, lams, settings, m)
@@ -66,26 +67,29 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     if rows.likelihood.least_squares:
         if m <= DENSE and (task.folds or not penalty.is_quadratic or (is_sparse and not settings.cautious)):
             return _by_moments(task, lams, settings)
-    elif is_brisk and _is_tall(rows, penalty) and len(lams) > 1 and _method(rows, penalty, settings) is Factored:
+    elif is_brisk and _is_tall(task) and len(lams) > 1 and _method(rows, penalty, settings) is Factored:
         return _as_team(task, lams, settings)
     return each(_on_rows, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
 
 
-def _is_tall(rows: Rows, penalty: Penalty) -> bool:
+def _is_tall(task: Task) -> bool:
     """Whether reading the rows is the cost, and all folds have much the same Hessian, as ridge helps them to."""
-    (m, n), is_ridge = rows.columns.shape, penalty.l1 is None and penalty.precision is not None
-    return n * m * math.prod(rows.likelihood.eta_shape) > 5e5 and n > (2 if is_ridge else 9) * m
+    (m, n), size, penalty = task.rows.columns.shape, task.lanes.start[0, 0].size, task.lanes.penalty
+    is_ridge = penalty.l1 is None and penalty.precision is not None
+    has_room = len(task.lanes.start) * size**2 <= max(team.ROOM, n * size)
+    return has_room and n * size > 5e5 and n > (2 if is_ridge else 9) * m
 
 
-def _is_wide(rows: Rows, penalty: Penalty, n_lams: int) -> bool:
+def _is_wide(task: Task, n_lams: int) -> bool:
     """Whether working sets pay."""
-    (m, n), classes = rows.columns.shape, math.prod(rows.likelihood.eta_shape)
+    rows, (m, n), size = task.rows, task.rows.columns.shape, task.lanes.start[0, 0].size
     is_long = n_lams >= LONG and not isinstance(rows.columns, SparseColumns)
     if rows.likelihood.least_squares:  # one tableau serves a whole path, which pays for more idle columns
-        return m > max(2 * n, NARROW) or m > (DENSE if is_long else DENSE // 4)
-    if is_long and classes == 1 and not _is_tall(rows, penalty):
+        has_room = len(task.lanes.start) * m**2 <= MOST_MOMENTS
+        return m > max(2 * n, NARROW) or m > (DENSE if is_long and has_room else DENSE // 4)
+    if is_long and size == m and not _is_tall(task):
         return m > NARROW_GLM
-    return m > max(n, NARROW) or m * classes > DENSE // 4
+    return m > max(n, NARROW) or size > DENSE // 4
 
 
 def has_sparse_solution(penalty: Penalty) -> bool:

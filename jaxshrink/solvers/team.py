@@ -36,6 +36,7 @@ from jaxshrink.solvers.secants import RECOIL, best_mix, stiffened
 from jaxshrink.solvers.task import Task
 
 WIDTH = 44  # linear predictors in one product; a CPU takes little longer for these than for a few
+ROOM = 2**25  # entries in all members' tableaus, unless each lane has only one
 EAGER = 8  # steps at one lam for which a member holds out for its `aim`
 PATIENCE = 30  # steps at one lam, after which a lane is better off with Hessians of its own
 
@@ -60,7 +61,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     """The fits (F, 1, L, ...) at descending ``lams`` (L,)."""
     start, length = task.lanes.start[:, 0], len(lams)
     count, classes = len(start), start[0].size // start.shape[-1]
-    size = max(1, min(WIDTH // (count * classes), length // 12))
+    size = max(1, min(WIDTH // (count * classes), length // 12, ROOM // (count * start[0].size ** 2)))
     rows, weights, penalties = jax.device_put((task.rows.for_response(task.rows.y[0]), *task.lanes[:2]))
     members = _begin(rows, weights, start, size)
     thetas, kkts = np.zeros((count, length, *start.shape[1:]), lams.dtype), np.full((count, length), np.inf, lams.dtype)
