@@ -119,7 +119,7 @@ def test_a_team_does_not_hide_a_fold_with_no_estimate(rng):
 
 
 def test_a_large_tableau_with_most_columns_active_stays_exact(rng, no_second_try):
-    X, y = regression(rng, 450, 310)
+    X, y = regression(rng, 500, 310)
     assert_folds_optimal(js.cross_validate(X, y, prior=LASSO, lams=np.geomspace(500, 0.05, 30), folds=3), X, y)
 
 

@@ -207,6 +207,7 @@ def test_global_configuration_is_left_alone():
 def test_wide_paths_are_optimal_whether_or_not_the_hasty_steps_suffice(rng, monkeypatch, count, gives_up, l1_ratio):
     outcomes, walk = [], hasty.walk
     monkeypatch.setattr(hasty, "walk", lambda *arguments: outcomes.append(walk(*arguments)) or outcomes[-1])
+    monkeypatch.setattr(hasty, "HESSIANS", 1 if gives_up else hasty.HESSIANS)
     X = rng.normal(size=(80, 600))
     y = rng.poisson(np.exp(X[:, :3].sum(1)))
     top = np.abs((y - y.mean()) @ X / X.std(0)).max() / l1_ratio
