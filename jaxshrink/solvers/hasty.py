@@ -90,6 +90,8 @@ def walk(
 
 def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, lam: Any) -> Legacy | None:
     """The ``legacy`` on the columns of a new set, if enough of it is still of use."""
+    if len(names) != len(legacy.names):  # another size may save its updates up otherwise
+        return None
     order, (tableau, trail, *_) = np.argsort(legacy.names), legacy.model
     places = order[np.searchsorted(legacy.names, names, sorter=order) % len(order)]
     places = np.where((legacy.names[places] == names) & ~penalty.pinned, places, -1)
