@@ -16,6 +16,7 @@ from jaxshrink.solvers import pivoting, tableaus
 from jaxshrink.solvers.certificate import (
     Settings,
     Solution,
+    aim,
     estimated_change,
     runs_off,
     violations,
@@ -119,6 +120,7 @@ def _advance(
     A step is remembered as its change in theta, its change in the gradient, and the change that the tableau expected.
     """
     tol, is_exact = settings.tol, rows.likelihood.least_squares and penalty.precision is None
+    wanted = tol if rows.likelihood.least_squares else aim(tol)
 
     def at(theta: Array) -> Point:
         slopes = lax.optimization_barrier(rows.slopes(rows.eta(theta)))
@@ -127,7 +129,7 @@ def _advance(
     def step(state: _State) -> _State:
         (tableau, trail, stiffness, waste), theta, lam = state.model, state.theta, lams[state.place]
         old = with_prior(state.point, penalty, theta, lam)
-        gradient, slack = old.gradient, tol / 8 * yardstick(old, penalty, theta, lam, tol)
+        gradient, slack = old.gradient, wanted / 8 * yardstick(old, penalty, theta, lam, tol)
         if not is_exact:
             steps, changes, modelled = trail[:2].swapaxes(0, 1)
             residual = jnp.where(penalty.moving(theta, lam), penalty.steepest(theta, gradient, lam), 0)
@@ -138,7 +140,7 @@ def _advance(
         point = at(trial)
         new = with_prior(point, penalty, trial, lam)
         kkt = violations(new, penalty, trial, lam, tol).max() + runs_off(point.gradient, point.terms, penalty)
-        done = kkt <= tol
+        done = kkt <= jnp.where(state.steps < jnp.minimum(USUAL, settings.max_iter) - 1, wanted, tol)
         accepted = done | ((estimated_change(old, new, penalty, theta, trial, lam) <= 0) & (kkt < jnp.inf))
         if not is_exact:
             # The tableau's own change of gradient took each moving parameter's violation to 0.

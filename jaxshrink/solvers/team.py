@@ -212,13 +212,6 @@ def _judge(rows: Rows, tol: Array, lane: _Lane, member: _Member, trial: Array, l
     )
     gain = jnp.nan_to_num(jnp.log10(before / kkt)).clip(0, 3)
     moved = _Member(lam, trial, point, trail, stiffness, kkt, gain)
-    stayed = _Member(
-        lam,
-        theta,
-        member.point,
-        _no_trail(theta, member.point.gradient),
-        RECOIL * member.stiffness,
-        1 + before,
-        0 * gain,
-    )
+    forgotten = _no_trail(theta, member.point.gradient)
+    stayed = _Member(lam, theta, member.point, forgotten, RECOIL * member.stiffness, 1 + before, 0 * gain)
     return selected((kkt <= tol) | ((change <= 0) & (kkt < jnp.inf)), moved, stayed)
