@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from oracles import spread, violation
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import jaxshrink as js
 
@@ -40,6 +40,17 @@ def test_separation_with_no_intercept_by_a_column_that_is_mostly_zero(prior):
 def test_three_classes_that_separate_completely_are_refused():
     with pytest.raises(js.NoSolutionError, match="separated"):
         js.fit(likelihood=js.Multinomial(), **saved("three_classes"))
+
+
+def test_classes_that_all_but_separate_under_a_prior_on_every_column_are_fitted():
+    data = saved("flat_intercepts")
+    X, y, weights, factor = data["X"], data["y"], data["weights"], data.pop("factor")
+    fit = js.fit(likelihood=js.Multinomial(), prior=js.LaplacePrior(factor=factor), **data)
+    centre, sd = spread(X, weights)
+    residuals = weights[:, None] * (np.eye(3)[y.astype(int)] - softmax(fit.intercept + X @ fit.coef, axis=1))
+    pull = ((X - centre) / sd / factor).T @ residuals / fit.lam
+    assert np.where(fit.coef == 0, abs(pull) - 1, abs(pull - np.sign(fit.coef))).max() < 1e-5
+    assert abs(residuals.sum(0)).max() < 1e-5 * fit.lam
 
 
 def test_a_nearly_saturated_group_lasso_takes_few_steps_at_each_lam():

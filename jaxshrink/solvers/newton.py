@@ -18,6 +18,7 @@ from jaxshrink.solvers.certificate import (
     aim,
     descends,
     estimated_change,
+    runs_off,
     verdict,
     violations,
     with_prior,
@@ -74,14 +75,18 @@ def walk(
         """Whether the ``trial`` is the answer, and whether there can be one. A small gradient proves neither."""
         # A lone intercept is left out: the columns that are collinear with it are the ones to blame.
         unheld = penalty.unpenalized(lam) | (penalty.curved is not None)
-        unheld &= (jnp.arange(trial.shape[-1]) > 0) | penalty.centred
+        # Those of several classes count, unless none can run off: every column is held and every class has rows.
+        is_column = jnp.arange(trial.shape[-1]) > 0
+        is_safe = penalty.centred and ~is_column & ~lacks_class & ~unheld[1:].any()
+        unheld &= (is_column | penalty.centred) & jnp.logical_not(is_safe)
         loose = model.undetermined(loss, penalty, trial, lam, stationary & unheld)
         passed, exists = stationary & ~loose, state.exists & ~(loose & (state.caution <= 100))
         if is_glm or not penalty.is_diagonal:
             # Where no estimate exists the step stays large, or else all rows come to fit exactly.
             stride = jnp.abs(model.next_step(penalty.steepest(trial, objective.gradient, lam)))
             small = jnp.clip(tol, 10 * jnp.sqrt(eps), 0.01) * (1 + jnp.abs(trial).max())
-            passed &= jnp.all((stride <= small) | (penalty.slopes(lam) > 0)) & (state.caution <= 1e4)
+            is_excused = (penalty.slopes(lam) > 0) | (is_safe & (state.iteration >= RUNAWAY))  # where all but flat
+            passed &= jnp.all((stride <= small) | is_excused) & (state.caution <= 1e4)
             # Free coefficients of several classes stall sooner, lost beside the term that centres them.
             exact = jnp.where(penalty.unpenalized(lam)[1:].any(), eps**0.75, eps**1.5) if penalty.centred else eps**1.5
             exists &= state.point.terms + state.point.curvature > exact * origin.curvature
@@ -142,7 +147,9 @@ def walk(
         state, solution = solve(selected(there < here, *starts), lam)
         return (state, last.theta), solution
 
-    origin = loss.at(start)
+    origin, lacks_class = loss.at(start), jnp.array(False)
+    if isinstance(loss, Rows) and penalty.centred:
+        lacks_class = runs_off(origin.gradient, jnp.abs(loss.slopes(loss.eta(start))).sum(-1), penalty)
     state = _State.at(start, origin, method.blank(start))
     if method is MatrixFree and len(lams) > 1:
         return lax.scan(solve_ahead, (state, start), lams)[1]
