@@ -105,8 +105,8 @@ def test_a_moved_tableau_is_the_swept_hessian_of_its_new_columns(rng):
     theta, limit = 1.0 * (np.arange(310) < 200), np.full(310, np.inf)
     penalty = Penalty(-limit, limit, l1=np.ones(310), precision=np.ones(310))
     old = tableaus.formed(columns[:310], curvatures, penalty, theta, np.float64(3))
-    left = rng.normal(size=old.matrix.left.shape)
-    saved = old.matrix._replace(base=old.matrix.base + left.T @ left, left=left, right=left)
+    rows, weights = rng.normal(size=old.matrix.rows.shape), rng.normal(size=old.matrix.weights.shape)
+    saved = old.matrix._replace(base=old.matrix.base + rows.T * weights @ rows, rows=rows, weights=weights)
     names = rng.permutation(np.r_[:290, 310:330])
     places = np.where(names < 310, names, -1)
     new = tableaus.moved(old._replace(matrix=saved), places, columns[names], curvatures, penalty, np.float64(3))
@@ -114,7 +114,7 @@ def test_a_moved_tableau_is_the_swept_hessian_of_its_new_columns(rng):
     hessian = (columns[names] * curvatures @ columns[names].T + 3 * np.eye(310)) / np.outer(new.scale, new.scale)
     active, rest = names < 200, names >= 200
     inverse, cross = np.linalg.inv(hessian[active][:, active]), hessian[active][:, rest]
-    matrix = new.matrix.base - new.matrix.left.T @ new.matrix.right
+    matrix = new.matrix.base - new.matrix.rows.T * weights @ new.matrix.rows - 2 * np.diag(active)
     np.testing.assert_array_equal(new.swept, active)
     np.testing.assert_allclose(matrix[active][:, active], -inverse, atol=1e-6)
     np.testing.assert_allclose(matrix[active][:, rest], inverse @ cross, atol=1e-6)

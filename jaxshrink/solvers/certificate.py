@@ -63,6 +63,15 @@ def violations(point: Point, penalty: Penalty, theta: Array, lam: Array, tol: Ar
     return jnp.where(jnp.isnan(relative) | ~jnp.isfinite(point.gradient), jnp.inf, relative)
 
 
+def strict_kkt(point: Point, penalty: Penalty, theta: Array, lam: Array, tol: Array) -> Array:
+    """The worst of the `violations`, where rounding excuses no more than a tenth of the yardstick.
+
+    This is for solvers that never look at the objective's value. A wild ``theta`` would hide behind its own rounding.
+    """
+    excused, unexcused = (violations(point, penalty, theta, lam, own) for own in (tol, jnp.full_like(tol, jnp.inf)))
+    return jnp.maximum(excused, 10 * tol * unexcused).max()
+
+
 def certify(point: Point, penalty: Penalty, theta: Array, lam: Array, tol: Array) -> Array:
     """The `kkt` of ``theta``, given the loss's ``point`` there."""
     return violations(with_prior(point, penalty, theta, lam), penalty, theta, lam, tol).max()

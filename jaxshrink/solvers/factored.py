@@ -42,9 +42,11 @@ class Factored(NamedTuple):
         moving = penalty.moving(theta, lam).ravel()
         if not penalty.has_corners:
             return cls(pivoting.swept_on(tableau, moving))
-        if theta.size <= FEW_PARAMETERS:  # a round or two of pivoting brings them all in
+        if theta.size <= FEW_PARAMETERS:  # pivoting soon brings them all in
             return cls(tableau)
-        return cls(lax.cond(moving.sum() > pivoting.BLOCK, pivoting.swept_on, lambda same, _: same, tableau, moving))
+        return cls(
+            lax.cond(moving.sum() > FEW_PARAMETERS // 2, pivoting.swept_on, lambda same, _: same, tableau, moving)
+        )
 
     def minimize(
         self, loss: Loss | None, penalty: Penalty, theta: Array, gradient: Array, lam: Array, slack: Array

@@ -19,7 +19,7 @@ from jaxshrink.solvers.certificate import (
     aim,
     estimated_change,
     runs_off,
-    violations,
+    strict_kkt,
     with_prior,
     yardstick,
 )
@@ -139,7 +139,7 @@ def _advance(
 
         point = at(trial)
         new = with_prior(point, penalty, trial, lam)
-        kkt = violations(new, penalty, trial, lam, tol).max() + runs_off(point.gradient, point.terms, penalty)
+        kkt = strict_kkt(new, penalty, trial, lam, tol) + runs_off(point.gradient, point.terms, penalty)
         done = kkt <= jnp.where(state.steps < jnp.minimum(USUAL, settings.max_iter) - 1, wanted, tol)
         accepted = done | ((estimated_change(old, new, penalty, theta, trial, lam) <= 0) & (kkt < jnp.inf))
         if not is_exact:

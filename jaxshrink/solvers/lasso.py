@@ -1,45 +1,37 @@
-"""The least-squares lasso, whose quadratic model is exact: pivoting alone solves it, with no Newton loop."""
-
-from typing import NamedTuple
+"""The least-squares lasso, whose quadratic model is exact: the kernel's path from the empty fit is the lasso's own."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxshrink.solvers import pivoting
-from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict, yardstick
-from jaxshrink.solvers.factored import damping_for
+from jaxshrink.solvers.certificate import Settings, Solution, strict_kkt, verdict, yardstick
 from jaxshrink.solvers.losses import Moments
 from jaxshrink.solvers.penalty import Penalty
-from jaxshrink.solvers.updates import symmetric_product
-
-TRIES = 3  # at one lam; each refines away most of what the damping and the tableau's drift left
-
-
-class _State(NamedTuple):
-    tableau: pivoting.Tableau
-    theta: Array
-    gradient: Array
-    thetas: Array  # (L, m)
-    place: Array
-    tries: Array
 
 
 def walk(loss: Moments, penalty: Penalty, lams: Array, start: Array, settings: Settings) -> Solution:
-    """The fits at positive ``lams`` (L,). The tableau is never rebuilt, so a failure is for `newton.walk` to mend."""
-    slacks = settings.tol / 8 * jax.vmap(lambda lam: yardstick(loss.at(start), penalty, start, lam, settings.tol))(lams)
+    """The fits at positive ``lams`` (L,). Nothing is refined, so a failure is for `newton.walk` to mend."""
+    l1, last, tol, eps = penalty.slopes(1), lams[-1], settings.tol, jnp.finfo(lams.dtype).eps
+    mean = jnp.where(jnp.arange(len(start)) == 0, loss.linear[0] / jnp.maximum(loss.gram[0, 0], eps), 0)
+    empty = jnp.clip(mean, penalty.lower, penalty.upper)
+    point = loss.at(empty)
+    fall = jnp.max(jnp.where((l1 > 0) & ~penalty.pinned, jnp.abs(point.gradient) / l1, 0)) + last
+    slack = tol / 8 * yardstick(point, penalty, empty, last, tol)
+    corners = pivoting.Corners(last * l1, penalty.lower, penalty.upper, slack, fall * l1)
+    stops = jnp.minimum((lams - last) / fall, 1)
 
-    def solve(state: _State) -> _State:
-        lam, slack = lams[state.place], slacks[state.place]
-        corners = penalty.slopes(lam), penalty.lower, penalty.upper
-        tableau, theta = pivoting.minimize_model(state.tableau, state.theta, state.gradient, *corners, slack)
-        gradient = symmetric_product(loss.gram, theta) - loss.linear
-        done = (state.tries >= TRIES) | (jnp.max(jnp.abs(penalty.steepest(theta, gradient, lam)) - 4 * slack) <= 0)
-        thetas = state.thetas.at[state.place].set(theta)
-        return _State(tableau, theta, gradient, thetas, state.place + done, jnp.where(done, 1, state.tries + 1))
+    def record(knot: pivoting.Knot, seen: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Add the fits that come before the next knot, or within rounding of it, so that their zeros are exact."""
+        bound = knot.remaining / (1 + knot.odds) * (1 - jnp.minimum(tol / 8, eps**0.75))
+        return lax.while_loop(
+            lambda seen: (seen[1] < len(lams)) & (stops[seen[1]] >= bound),
+            lambda seen: (seen[0].at[seen[1]].set(knot.values(corners, stops[seen[1]])), seen[1] + 1),
+            seen,
+        )
 
-    tableau = pivoting.unswept(loss.gram, damping_for(penalty, jnp.ones_like(lams[0])))
-    state = _State(tableau, start, loss.gradient(start), jnp.zeros_like(slacks), jnp.int32(0), jnp.int32(1))
-    thetas = lax.while_loop(lambda state: state.place < len(lams), solve, state).thetas
-    kkt = jax.vmap(lambda theta, lam: certify(loss.at(theta), penalty, theta, lam, settings.tol))(thetas, lams)
-    return Solution(thetas, verdict(kkt <= settings.tol), kkt)
+    knot = pivoting.setting_out(pivoting.unswept(loss.gram, jnp.full_like(l1, eps)), empty, point.gradient, corners)
+    blank = jnp.zeros((len(lams), len(start)), lams.dtype), jnp.int32(0)
+    thetas, _ = record(*pivoting.follow(knot, corners, record, blank))
+    kkt = jax.vmap(lambda theta, lam: strict_kkt(loss.at(theta), penalty, theta, lam, tol))(thetas, lams)
+    return Solution(thetas, verdict(kkt <= tol), kkt)

@@ -148,11 +148,14 @@ def _method(loss: Loss, penalty: Penalty, settings: Settings) -> type[Model]:
 
 
 def _is_plain_lasso(penalties: Penalty, lams: Array) -> bool:
-    """Whether every fit is sure to exist, and one tableau serves them all."""
+    """Whether every fit is sure to exist, and all lie on one path with no limit but 0."""
     if penalties.l1 is None or penalties.precision is not None or penalties.groups is not None:
         return False
+    is_open = np.isin(np.abs([penalties.lower, penalties.upper]), (0, np.inf)).all(0)
     return (
-        len(lams) > 1 and bool(lams.min() > 0) and bool(np.all((penalties.l1 > 0) | penalties.pinned, axis=0)[1:].all())
+        len(lams) > 1
+        and bool(lams.min() > 0)
+        and bool(np.all(((penalties.l1 > 0) & is_open | penalties.pinned)[:, 1:]))
     )
 
 

@@ -34,11 +34,9 @@ def swept(hessian: np.ndarray, chosen: Any, damping: Any) -> Any:
         panel = np.flatnonzero(chosen)[start : start + PANEL]
         rows = matrix[panel]
         whitener = inverse_cholesky(rows[:, panel])
-        # With 1 taken from the pivots, one update serves the panel's own rows too, but for 2 on the diagonal.
-        rows[range(len(panel)), panel] -= 1
+        rows[range(len(panel)), panel] -= 1  # so that one update serves the panel's own rows too
         rows = whitener @ rows
         matrix -= rows.T @ rows
-        matrix[panel, panel] -= 2
     whole = aligned((size, size), matrix.dtype)
     whole[:count, :count], whole[:count, count:], whole[count:] = matrix, 0, 0
     return Tableau(Updated.of(whole), chosen, scale, damping)
@@ -56,7 +54,7 @@ def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndar
     is_kept, new = places >= 0, np.flatnonzero((places < 0) & ~penalty.pinned)
     chosen, scale, damping = old.swept[places] & is_kept, old.scale[places], damping_for(penalty, lam)
     base = old.matrix.base[places].take(places, 1, aligned((len(places),) * 2, scale.dtype), "wrap")
-    left, right = (saved[:, places] * is_kept for saved in (old.matrix.left, old.matrix.right))
+    matrix = old.matrix._replace(base=base, rows=old.matrix.rows[:, places] * is_kept)
 
     hessian, own = (columns[new] * curvatures) @ columns.T, (range(len(new)), new)
     diagonal = hessian[own] + lam * penalty.diagonal()[new]
@@ -66,7 +64,7 @@ def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndar
 
     # Their rows as if they had been there for the sweep.
     across = hessian * chosen
-    rows = hessian - across - across @ base + across @ left.T @ right
+    rows = hessian + across - across @ base + across @ matrix.rows.T * matrix.weights @ matrix.rows
     rows[:, new] = hessian[:, new] - rows @ across.T
     base[new], base[:, new] = rows, rows.T
-    return Tableau(Updated(base, left, right, old.matrix.used), chosen, scale, damping)
+    return Tableau(matrix, chosen, scale, damping)

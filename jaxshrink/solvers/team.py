@@ -25,7 +25,7 @@ from jaxshrink.solvers.certificate import (
     aim,
     estimated_change,
     runs_off,
-    violations,
+    strict_kkt,
     with_prior,
     yardstick,
 )
@@ -200,7 +200,7 @@ def _judge(rows: Rows, tol: Array, lane: _Lane, member: _Member, trial: Array, l
     terms = jnp.abs(slopes).sum(-1)
     point = member.point._replace(gradient=rows.pulled(slopes), terms=terms.sum())
     old, new = with_prior(member.point, penalty, theta, lam), with_prior(point, penalty, trial, lam)
-    before, kkt = (violations(at, penalty, where, lam, tol).max() for at, where in ((old, theta), (new, trial)))
+    before, kkt = (strict_kkt(at, penalty, where, lam, tol) for at, where in ((old, theta), (new, trial)))
     kkt += runs_off(point.gradient, terms, penalty)
     change = estimated_change(old, new, penalty, theta, trial, lam)
 

@@ -1,4 +1,4 @@
-"""A symmetric matrix that takes many low-rank updates. Rewriting a large one is the cost, so it saves them up."""
+"""A symmetric matrix that takes many updates of rank one. Rewriting a large one is the cost, so it saves them up."""
 
 from typing import Any, NamedTuple, Self
 
@@ -7,10 +7,20 @@ from jax import Array, lax
 
 from jaxshrink.arrays import namespace
 
+SMALL = 64  # rows up to which an update is made at once
 LARGE = 300  # rows from which a matrix no longer stays in a core's cache
-SAVED = 64  # ranks that are saved up
-SPELLED = 4  # ranks up to which a matrix product is mostly overhead
-STRIDE = 8  # rows that `symmetric_product` adds in one pass
+SAVED = 64  # updates that are saved up, and fewer in a small matrix
+STRIDE = 8  # rows that are added in one pass
+
+
+def _combined(matrix: Array, order: Array, values: Array, count: Array) -> Array:
+    """``values @ matrix[order]``, where only the first ``count`` values are not 0."""
+
+    def add(step: Array, total: Array) -> Array:
+        own = zip(*(lax.dynamic_slice_in_dim(part, STRIDE * step, STRIDE) for part in (values, order)), strict=True)
+        return total + sum(value * matrix[row] for value, row in own)
+
+    return lax.fori_loop(0, -(-count // STRIDE), add, jnp.zeros_like(matrix[0]))
 
 
 def symmetric_product(matrix: Array, vector: Array) -> Array:
@@ -19,12 +29,7 @@ def symmetric_product(matrix: Array, vector: Array) -> Array:
     def skipping() -> Array:
         order = lax.top_k((vector != 0).astype(jnp.float32), len(vector))[1]
         values, order = (jnp.pad(part, (0, STRIDE)) for part in (vector[order], order))
-
-        def add(step: Array, total: Array) -> Array:
-            own = zip(*(lax.dynamic_slice_in_dim(part, STRIDE * step, STRIDE) for part in (values, order)), strict=True)
-            return total + sum(value * matrix[row] for value, row in own)
-
-        return lax.fori_loop(0, -(-jnp.count_nonzero(vector) // STRIDE), add, jnp.zeros_like(vector))
+        return _combined(matrix, order, values, jnp.count_nonzero(vector))
 
     if len(matrix) < LARGE:
         return matrix @ vector
@@ -32,51 +37,48 @@ def symmetric_product(matrix: Array, vector: Array) -> Array:
 
 
 class Updated(NamedTuple):
-    """The matrix ``base - left' right``."""
+    """The matrix ``base - rows' diag(weights) rows``."""
 
     base: Array  # (M, M)
-    left: Array  # (SAVED, M), or (0, M) where updates are made at once; 0 from row `used` on
-    right: Array
+    rows: Array  # (S, M), with S = 0 where updates are made at once
+    weights: Array  # (S,), 0 from `used` on
     used: Array
 
     @classmethod
     def of(cls, matrix: Any) -> Self:
-        xp = namespace(matrix)
-        saved = xp.zeros((SAVED * (len(matrix) >= LARGE), len(matrix)), matrix.dtype)
-        return cls(matrix, saved, saved, xp.int32(0))
+        xp, size = namespace(matrix), len(matrix)
+        rows = xp.zeros((min(SAVED, size // 32 * STRIDE) * (size > SMALL), size), matrix.dtype)
+        return cls(matrix, rows, xp.zeros(len(rows), matrix.dtype), xp.int32(0))
 
     def __matmul__(self, vector: Array) -> Array:
-        return symmetric_product(self.base, vector) - (self.right @ vector) @ self.left
+        return symmetric_product(self.base, vector) - (self.rows @ vector * self.weights) @ self.rows
 
     def diagonal(self) -> Array:
-        return jnp.diagonal(self.base) - jnp.sum(self.left * self.right, axis=0)
+        return jnp.diagonal(self.base) - self.weights @ self.rows**2
 
-    def rows(self, chosen: Array) -> Array:
-        return self.base[chosen] - self.left[:, chosen].T @ self.right
+    def row(self, index: Array) -> Array:
+        return self.base[index] - (self.rows[:, index] * self.weights) @ self.rows
 
-    def with_room(self, rank: int) -> Self:
+    @property
+    def has_room(self) -> Array:
+        return self.used < max(len(self.rows), 1)
+
+    def with_room(self) -> Self:
         """The same matrix, ready for `less`."""
-        if not len(self.left):
-            return self
+
+        def made(own: Self) -> Self:
+            base = own.base - (own.rows.T * own.weights) @ own.rows
+            return own._replace(base=base, weights=jnp.zeros_like(own.weights), used=0 * own.used)
+
         # XLA would copy the matrix for a branch, and does not for a loop.
-        is_full, made = (lambda own: own.used + rank > SAVED), lambda own: own.of(own.base - own.left.T @ own.right)
-        return lax.while_loop(is_full, made, self)
+        return lax.while_loop(lambda own: ~own.has_room, made, self) if len(self.rows) else self
 
-    def less(self, rows: Array, middle: Array, chosen: Array, diagonal: Array, rank: Array) -> Self:
-        """Less ``rows' middle rows``, and less ``diagonal`` (B,) at the ``chosen`` (B,) places on the diagonal.
-
-        ``middle`` (B, B) is 0 outside its first ``rank`` rows and columns.
-        """
-        if len(chosen) <= SPELLED and not len(self.left):  # so that it compiles to one pass
-            solved = sum(column[:, None] * row for column, row in zip(middle, rows, strict=True))
-            spread = sum(diagonal[:, None] * (chosen[:, None] == jnp.arange(len(self.base))))
-            rows, solved, spread = lax.optimization_barrier((rows, solved, spread))
-            base = self.base - sum(row[:, None] * other for row, other in zip(rows, solved, strict=True))
-            return self._replace(base=base - jnp.where(jnp.eye(len(base), dtype=bool), spread, 0))
-        if len(self.left):
-            pairs = (self.left, rows), (self.right, middle @ rows)
-            left, right = (lax.dynamic_update_slice_in_dim(saved, new, self.used, 0) for saved, new in pairs)
-            self = self._replace(left=left, right=right, used=self.used + rank)
-        else:
-            self = self._replace(base=self.base - rows.T @ (middle @ rows))
-        return self._replace(base=self.base.at[chosen, chosen].add(-diagonal, unique_indices=True))
+    def less(self, row: Array, weight: Array) -> Self:
+        """Less ``weight`` times the outer product of ``row`` (M,)."""
+        if not len(self.rows):
+            return self._replace(base=self.base - weight * row[:, None] * row)
+        rows, weights = (
+            lax.dynamic_update_index_in_dim(saved, new, self.used, 0)
+            for saved, new in ((self.rows, row), (self.weights, weight))
+        )
+        return self._replace(rows=rows, weights=weights, used=self.used + 1)
