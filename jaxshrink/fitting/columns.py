@@ -15,8 +15,8 @@ from jaxshrink.solvers.designs import Columns, SparseColumns
 
 WILD = 1e6  # a row of weight 0 is blanked where it lies this many times further out than any other
 NARROW = 1e-4  # a training set with a smaller share of a column's sum of squares needs coordinates of its own
-CACHED = 2**18  # entries that stay in cache through several passes
-TILE = 2**10  # columns that are transposed together
+CACHED = 2**17  # entries that stay in cache through several passes
+TILE = 2**7  # columns that are transposed together
 FULL = 0.9  # a sparse column that is non-zero for more of the weight may be far from 0, and is centred in place
 
 
@@ -70,7 +70,7 @@ def standardized_columns(X: Any, weights: Any, centred: bool) -> tuple[Columns, 
     if isinstance(X, Arranged) and isinstance(X.values, np.ndarray):
         return _in_blocks(X, weights, centred)
     if isinstance(X, Arranged):
-        X = jnp.pad(X.values[X.rows], ((0, 0), (0, X.shape[1] - X.values.shape[1])))
+        X = jnp.pad(X.values[X.rows], ((0, X.shape[0] - len(X.rows)), (0, X.shape[1] - X.values.shape[1])))
     columns, *summary = _at_once(X, weights, centred)
     return columns, *fetched(summary)
 
@@ -91,27 +91,28 @@ def _at_once(X: jax.Array, weights: jax.Array, centred: bool) -> tuple[jax.Array
 
 def _in_blocks(X: Arranged, weights: np.ndarray, centred: bool) -> tuple[jax.Array, np.ndarray, Spread]:
     """With one copy of ``X``, and nothing to compile."""
-    (n, p), given, dtype = X.shape, X.values.shape[1], X.values.dtype
-    columns = aligned((1 + p, n), dtype)
-    columns[0], columns[1 + given :] = centred, 0
+    (n, p), height, width = X.shape, len(X.rows), X.values.shape[1]
+    columns = aligned((1 + p, n), X.values.dtype)
+    columns[0], columns[1:, height:], columns[1 + width :] = centred, 0, 0
+    given = columns[1:, :height]
 
     def transpose(rows: slice) -> None:
-        for start in range(0, given, TILE):
-            columns[1 : 1 + given][start : start + TILE, rows] = X.values[X.rows[rows], start : start + TILE].T
+        for start in range(0, width, TILE):
+            given[:width][start : start + TILE, rows] = X.values[X.rows[rows], start : start + TILE].T
 
     def scale(some: slice) -> tuple[np.ndarray, Spread]:
-        scaled, centre, spread = _scaled(columns[1:][some].T, weights, centred)
-        columns[1:][some] = scaled.T
+        scaled, centre, spread = _scaled(given[some].T, weights[:height], centred)
+        given[some] = scaled.T
         return centre, spread
 
-    _blockwise(transpose, n, CACHED // min(p, TILE), n * p)
+    _blockwise(transpose, height, max(2 * TILE, CACHED // p), n * p)
     summary = jax.tree.map(lambda *parts: np.concatenate(parts), *_blockwise(scale, p, -(-CACHED // n), n * p))
     return jax.device_put(columns), *summary
 
 
 def _blockwise(function: Any, length: int, step: int, entries: int) -> list[Any]:
     blocks = [slice(start, start + step) for start in range(0, length, step)]
-    return list(on_threads(function, blocks, entries > 4 * CACHED))
+    return list(on_threads(function, blocks, entries > 8 * CACHED))
 
 
 def _from_sparse(X: Any, weights: np.ndarray, centred: bool) -> tuple[SparseColumns, np.ndarray, Spread]:
@@ -138,23 +139,21 @@ def training_spreads(values: Any, weights: np.ndarray, folds: tuple[slice, ...],
     """The spread (F, m) of each row of ``values`` (m, n) in each lane, and whether it can be trusted (F,)."""
     values, starts = np.asarray(values), [fold.start for fold in folds]
     kept = np.arange(len(folds)) != np.arange(-1, len(folds))[:, None]
-    # A row of weight 0 stands in for a row of its fold that has weight, and so adds no new extreme.
-    stand_ins = np.concatenate([np.full(fold.stop - fold.start, fold.start + weights[fold].argmax()) for fold in folds])
-    counted = np.where(weights[: len(stand_ins)] > 0, np.arange(len(stand_ins)), stand_ins)
     share = kept @ np.add.reduceat(weights, starts)
 
-    def survey(some: slice) -> tuple[np.ndarray, ...]:
-        block = values[some]
-        own = block[:, : len(counted)] if weights[: len(counted)].all() else block[:, counted]
-        lows, highs = (extreme.reduceat(own, starts, axis=1).T for extreme in (np.minimum, np.maximum))
-        weighted = block * weights
-        total = np.add.reduceat(weighted, starts, axis=1).T
-        weighted *= block
-        return kept @ total, kept @ np.add.reduceat(weighted, starts, axis=1).T, lows, highs
+    def survey(some: slice) -> np.ndarray:
+        weighted = values[some] * weights
+        total = np.add.reduceat(weighted, starts, axis=1)
+        weighted *= values[some]
+        return np.stack([total, np.add.reduceat(weighted, starts, axis=1)]) @ kept.T
 
-    parts = _blockwise(survey, len(values), max(8, CACHED // len(weights)), values.size)
-    total, square, lows, highs = (np.concatenate(field, axis=1) for field in zip(*parts, strict=True))
-    low, high = np.array([lows[own].min(0) for own in kept]), np.array([highs[own].max(0) for own in kept])
-    is_constant, scatter = (low == high) & (centred | (high == 0)), square - centred * total**2 / share[:, None]
-    trusted = np.all(is_constant | (scatter > NARROW * square[0]), axis=1) & (share > NARROW)
+    total, square = np.hstack(_blockwise(survey, len(values), -(-CACHED // len(weights)), values.size)).mT
+    scatter, is_constant = square - centred * total**2 / share[:, None], np.zeros(total.shape, bool)
+    is_clear = scatter > NARROW * square[0]
+    if len(unclear := np.flatnonzero(~is_clear.all(0))):
+        owns = (values[unclear, fold][:, weights[fold] > 0] for fold in folds)
+        lows, highs = np.stack([(own.min(1, initial=np.inf), own.max(1, initial=-np.inf)) for own in owns], axis=1)
+        low, high = np.array([(lows[own].min(0), highs[own].max(0)) for own in kept]).swapaxes(0, 1)
+        is_constant[:, unclear] = (low == high) & (centred | (high == 0))
+    trusted = np.all(is_constant | is_clear, axis=1) & (share > NARROW)
     return Spread(np.sqrt(np.where(is_constant | ~(scatter > 0), 1, scatter / share[:, None])), is_constant), trusted

@@ -18,7 +18,7 @@ SMALL = 2**19  # entries of X up to which compiling takes far longer than paddin
 
 
 class Arranged(NamedTuple):
-    """Some rows of a matrix, with columns of zeros added, before the one copy that standardises them."""
+    """Some rows of a matrix, with rows and columns of zeros added, before the one copy that standardises them."""
 
     values: Any
     rows: np.ndarray
@@ -67,7 +67,7 @@ class Problem(PyTree):
         lower, upper = (
             None if limit is None else np.pad(limit, (0, columns - p)) for limit in (self.lower, self.upper)
         )
-        X, y, offset = Arranged(self.X, index, (rows, columns)), self.y[index], self.offset[index]
+        X, y, offset = Arranged(self.X, order, (rows, columns)), self.y[index], self.offset[index]
         return replace(self, X=X, y=y, weights=weights, offset=offset, prior=prior, lower=lower, upper=upper)
 
     def sanitized(self) -> tuple[Self, jax.Array]:

@@ -50,7 +50,7 @@ def yardstick(point: Point, penalty: Penalty, theta: Array, lam: Array, tol: Arr
     It is never more than the size of the gradient's terms, nor so small that ``tol`` times it is lost in rounding.
     """
     slopes, floats = penalty.slopes(lam), jnp.finfo(theta.dtype)
-    own = jnp.where(slopes > 0, slopes, slopes.max())
+    own = jnp.where(slopes > 0, slopes, lam * penalty.slopes(1).max())
     strength = jnp.where(own > 0, jnp.minimum(own, lam), jnp.inf)
     stiffness = point.curvature * jnp.abs(theta).sum() + lam * penalty.diagonal() * jnp.abs(theta)
     rounding = 8 * floats.eps * (point.terms + stiffness) + floats.tiny

@@ -117,7 +117,7 @@ def product(thetas: Any, columns: Columns) -> Any:
     if isinstance(values, Array) or is_traced(thetas):
         return thetas @ columns
     flat = thetas.reshape(-1, thetas.shape[-1])
-    used = np.flatnonzero(flat.any(0))
+    used = np.flatnonzero((flat != 0).any(0))
     is_few = 2 * len(used) < len(columns) and len(used) * values.size <= WORKSPACE * len(columns)
     eta = flat[:, used] @ values[used] if is_few else flat @ values
     if isinstance(columns, SparseColumns):

@@ -82,7 +82,9 @@ def review(rows: Rows, lanes: Lane, attempt: Attempt, lams: Array, tol: Array) -
 
     def missed(penalty: Penalty, inside: Array, point: Point, doubt: Array, theta: Array, lam: Array) -> Array:
         excess = jnp.where(inside | penalty.pinned, 0, _pull(penalty, point.gradient) + doubt - penalty.slopes(lam))
-        return jnp.max(excess / yardstick(point, penalty, jnp.abs(theta).sum(), lam, tol))
+        l1 = penalty.slopes(1)  # the strictest column's yardstick serves for all, which saves passes over them
+        strictest = Penalty(penalty.lower[:1], penalty.upper[:1], jnp.min(l1, keepdims=True, where=l1 > 0, initial=1))
+        return excess.max() / yardstick(point, strictest, jnp.abs(theta).sum(), lam, tol)[0]
 
     solution, (slopes, curvature) = attempt.solution, jax.vmap(by_row)(lanes.data, attempt.eta)
     terms = jnp.abs(slopes).reshape(*curvature.shape, -1).sum(-1)

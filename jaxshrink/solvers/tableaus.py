@@ -16,8 +16,8 @@ PANEL = 128  # columns that are swept together
 
 
 def formed(columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, theta: Any, lam: Any) -> Any:
-    """The tableau of ``columns`` (m, n), `swept` on what moves at ``theta``. Pinned columns at the end cost nothing."""
-    count = 1 + np.flatnonzero(~penalty.pinned).max(initial=0)
+    """The tableau of ``columns`` (m, n), `swept` on what moves at ``theta``."""
+    count = _count(penalty)
     hessian = gram(columns[:count], curvatures)
     hessian[np.diag_indices(count)] += lam * penalty.diagonal()[:count]
     return swept(hessian, penalty.moving(theta, lam), damping_for(penalty, lam))
@@ -56,15 +56,21 @@ def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndar
     base = old.matrix.base[places].take(places, 1, aligned((len(places),) * 2, scale.dtype), "wrap")
     matrix = old.matrix._replace(base=base, rows=old.matrix.rows[:, places] * is_kept)
 
-    hessian, own = (columns[new] * curvatures) @ columns.T, (range(len(new)), new)
+    count = _count(penalty)
+    hessian, own = (columns[new] * curvatures) @ columns[:count].T, (range(len(new)), new)
     diagonal = hessian[own] + lam * penalty.diagonal()[new]
     scale[new] = np.sqrt(np.where(diagonal > 0, diagonal, 1))
-    hessian /= scale * scale[new, None]
+    hessian /= scale[:count] * scale[new, None]
     hessian[own] = (diagonal > 0) + damping[new]
 
     # Their rows as if they had been there for the sweep.
-    across = hessian * chosen
-    rows = hessian + across - across @ base + across @ matrix.rows.T * matrix.weights @ matrix.rows
+    across, (saved, weights) = hessian * chosen[:count], (part[: matrix.used] for part in matrix[1:3])
+    rows = hessian + across - across @ base[:count, :count] + across @ saved[:, :count].T * weights @ saved[:, :count]
     rows[:, new] = hessian[:, new] - rows @ across.T
-    base[new], base[:, new] = rows, rows.T
+    base[new, :count], base[:count, new] = rows, rows.T
     return Tableau(matrix, chosen, scale, damping)
+
+
+def _count(penalty: Penalty) -> int:
+    """How many parameters come before those at the end that are pinned, which cost nothing."""
+    return 1 + np.flatnonzero(~penalty.pinned).max(initial=0)

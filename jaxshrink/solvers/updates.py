@@ -47,7 +47,7 @@ class Updated(NamedTuple):
     @classmethod
     def of(cls, matrix: Any) -> Self:
         xp, size = namespace(matrix), len(matrix)
-        rows = xp.zeros((min(SAVED, size // 32 * STRIDE) * (size > SMALL), size), matrix.dtype)
+        rows = xp.zeros((min(SAVED, size // 4) * (size > SMALL), size), matrix.dtype)
         return cls(matrix, rows, xp.zeros(len(rows), matrix.dtype), xp.int32(0))
 
     def __matmul__(self, vector: Array) -> Array:

@@ -15,7 +15,7 @@ from jaxshrink.errors import Status
 from jaxshrink.solvers import hasty, screening
 from jaxshrink.solvers.batching import each, on_threads
 from jaxshrink.solvers.certificate import Settings, Solution
-from jaxshrink.solvers.designs import SparseColumns
+from jaxshrink.solvers.designs import SparseColumns, product
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.matrix_free import MatrixFree
 from jaxshrink.solvers.newton import walk
@@ -44,10 +44,9 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
     side_by_side = settings.side_by_side and n_lanes > 1 and not _is_matrix_free(rows, lanes.penalty)
     apart, attempts, legacies = unstacked(lanes), dict[int, Attempt](), dict[int, hasty.Legacy | None]()
 
-    def attempt_alone(lane: int) -> None:
-        own = Position(position.theta[lane], position.priority[lane]), rows, span[:-1], size, settings
-        legacy = None if count else legacies.get(lane)  # a set that fell short may have strained its tableau
-        attempts[lane], legacies[lane] = _solve_on_visible_set(apart[lane], *own, legacy)
+    def attempt_alone(position: Position, place: int, size: int, lane: int) -> None:
+        own = Position(position.theta[lane], position.priority[lane]), rows, spans[place, :-1], size, settings
+        attempts[lane], legacies[lane] = _solve_on_visible_set(apart[lane], *own, legacies.get(lane))
 
     for place, span in enumerate(progress.shown(spans, "lams")):
         fall, short = 1 - span[-2] / spans[max(place - 1, 0), -2 if place else 0], np.ones(n_lanes, bool)
@@ -58,7 +57,7 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
                 own = (together, position), exact, span[:-1], replace(settings, max_active=size)
                 attempts.update(enumerate(unstacked(each(_solve_on_set, *own, side_by_side=True))))
             else:
-                list(on_threads(attempt_alone, np.flatnonzero(short).tolist()))
+                list(on_threads(partial(attempt_alone, position, place, size), np.flatnonzero(short).tolist()))
             attempt = _widened([attempts[lane] for lane in range(n_lanes)], largest, m)
             screen = coarse if count < COARSE_ATTEMPTS else exact
             attempt, gradients = screening.review(screen, together, attempt, span[:-1], settings.tol)
@@ -68,6 +67,7 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
             position = fetched(move(together.penalty, position, attempt, gradients, span))
             if is_full or not short.any():
                 break
+            legacies.update(dict.fromkeys(np.flatnonzero(short).tolist()))  # such a set may have strained its tableau
         for lane, (on_set, _, chosen) in attempts.items():
             thetas[lane, place][..., chosen[chosen < m]] = on_set.theta[..., chosen < m]
         verdicts.append(solution[1:3])
@@ -175,7 +175,7 @@ def _solve_on_visible_set(
     problem = subset, replace(penalty, **limits), lams, theta[..., chosen], settings
     names = np.where(idle, len(priority), chosen)
     if hasty.suits(*problem[:3]) and (outcome := hasty.walk(*problem, names, legacy)):
-        return Attempt(outcome[0], subset.eta(outcome[0].theta), names), outcome[1]
+        return Attempt(outcome[0], product(outcome[0].theta, subset.columns) + subset.offset, names), outcome[1]
     solution, eta = fetched(_walk(*problem))
     return Attempt(solution, eta, names), None
 
