@@ -86,7 +86,8 @@ def solve_visible(
     unsort = slice(len(lams)) if np.all(np.diff(order) > 0) else np.argsort(order)
     coef, intercept, status, kkt, deviance, df = (field[:, :, unsort] for field in fields)
     coef, sd = coef[..., :p], np.array(coordinates.sd[:p])
-    whole = Estimates(lams, sd, *(np.array(field[0]) for field in (coef, intercept, status, kkt, deviance, df)))
+    own = partial(np.require, requirements="W" if folds is None else "WO")  # or it would keep the folds' alive
+    whole = Estimates(lams, sd, *(own(field[0]) for field in (coef, intercept, status, kkt, deviance, df)))
     errors = None if solution.squared_error is None else solution.squared_error[1:, :, unsort]
     return whole, FoldEstimates(coef[1:], intercept[1:], status[1:], errors)
 

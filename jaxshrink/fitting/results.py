@@ -84,7 +84,7 @@ class Fitted(PyTree):
 def linear_predictor(X: Any, coef: Any, intercept: Any, offset: Any) -> Any:
     """``eta`` (L, n, [K]) for ``coef`` (L, p, [K]), ``intercept`` (L, [K]) and ``offset`` (n, [K])."""
     if coef.ndim == 2:
-        return (product(coef, X.T) if isinstance(X, np.ndarray) else coef @ X.T) + intercept[:, None] + offset
+        return product(coef, X.T) + intercept[:, None] + offset
     products = np.stack([X @ own for own in coef]) if scipy.sparse.issparse(X) else X @ coef
     return products + intercept[:, None] + (offset if offset.ndim == 2 else offset[:, None])
 

@@ -4,6 +4,7 @@ They are an array, whose n rows may be sharded over devices, or `SparseColumns`.
 the rows, so only sums over them pass between devices.
 """
 
+import math
 from functools import cached_property, partial, reduce
 from operator import iadd
 from typing import Any, NamedTuple, Self
@@ -14,7 +15,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array, lax
 
-from jaxshrink.arrays import is_traced, local, stacked
+from jaxshrink.arrays import aligned, is_traced, local, stacked
 from jaxshrink.pytrees import PyTree, static
 
 WORKSPACE = 2**24  # the most entries in a temporary copy of some columns
@@ -41,16 +42,17 @@ class Runs(NamedTuple):
         runs = -(-lengths // RUN)
         used = -(-runs.sum() // CHUNK)
         chunks = max(64, 4 ** -(-int(used).bit_length() // 2))
-        place = np.repeat(RUN * (np.cumsum(runs) - runs) - matrix.indptr[:-1], lengths) + np.arange(matrix.nnz)
+        slot = np.repeat(RUN * (np.cumsum(runs) - runs) - matrix.indptr[:-1], lengths) + np.arange(matrix.nnz)
+        place = np.arange(used * RUN * CHUNK).reshape(used, RUN, CHUNK).swapaxes(1, 2).ravel()[slot]
 
-        def laid_out(entries: np.ndarray) -> np.ndarray:
-            slots = np.zeros(chunks * CHUNK * RUN, entries.dtype)
-            slots[place] = entries
-            return slots.reshape(chunks, CHUNK, RUN).swapaxes(1, 2)
+        def laid_out(entries: np.ndarray, place: Any, *shape: int) -> np.ndarray:
+            slots = aligned((chunks, *shape), entries.dtype)
+            slots[:], slots.ravel()[place] = 0, entries
+            return slots
 
-        row = np.pad(np.repeat(np.arange(len(runs), dtype=np.uint32), runs), (0, chunks * CHUNK - runs.sum()))
-        fields = row.reshape(chunks, CHUNK), laid_out(matrix.indices.astype(np.uint32)), laid_out(matrix.data)
-        return jax.device_put(cls(*fields, np.int32(used)))
+        row = laid_out(np.repeat(np.arange(len(runs), dtype=np.uint32), runs), slice(runs.sum()), CHUNK)
+        entries = (laid_out(own, place, RUN, CHUNK) for own in (matrix.indices.astype(np.uint32), matrix.data))
+        return jax.device_put(cls(row, *entries, np.int32(used)))
 
     def in_scipy(self, shape: tuple[int, int]) -> scipy.sparse.csr_array:
         row, column, value = (np.asarray(field)[: int(self.used)] for field in self[:3])
@@ -61,6 +63,8 @@ class Runs(NamedTuple):
 
     def times(self, vectors: Array, length: int) -> Array:
         """The matrix, of ``length`` rows, times ``vectors`` (columns, ...)."""
+        if vectors.ndim == 2 and (count := vectors.shape[1]) > 2 and count % 4:  # eight take half as long as five
+            return self.times(jnp.pad(vectors, ((0, 0), (0, -count % 4))), length)[:, :count]
 
         def add(chunk: Array, total: Array) -> Array:
             row, column, value = (field[chunk] for field in self[:3])
@@ -112,17 +116,17 @@ Columns = Any  # an array or `SparseColumns`
 
 
 def product(thetas: Any, columns: Columns) -> Any:
-    """``thetas @ columns`` for many fits at once. NumPy takes visible ones, and skips the columns that none uses."""
+    """``thetas @ columns`` for many fits at once. NumPy skips the columns that none uses."""
     values = columns.matrix if isinstance(columns, SparseColumns) else local(columns)
-    if isinstance(values, Array) or is_traced(thetas):
+    if isinstance(values, Array) or isinstance(thetas, Array):
         return thetas @ columns
-    flat = thetas.reshape(-1, thetas.shape[-1])
+    flat = thetas.reshape(math.prod(thetas.shape[:-1]), thetas.shape[-1])
     used = np.flatnonzero((flat != 0).any(0))
-    is_few = 2 * len(used) < len(columns) and len(used) * values.size <= WORKSPACE * len(columns)
+    is_few = 2 * len(used) < values.shape[0] and len(used) * values.size <= WORKSPACE * values.shape[0]
     eta = flat[:, used] @ values[used] if is_few else flat @ values
     if isinstance(columns, SparseColumns):
         eta -= (flat @ np.asarray(columns.shift))[:, None]
-    return eta.reshape(*thetas.shape[:-1], -1)
+    return eta.reshape(*thetas.shape[:-1], values.shape[1])
 
 
 def gram(columns: Columns, weights: Any) -> Any:

@@ -61,9 +61,9 @@ class _State(NamedTuple):
 
 
 def suits(rows: Rows, penalty: Penalty, lams: Any) -> bool:
-    """Whether the columns are in NumPy, and the prior holds them all so that every fit exists."""
+    """Whether the problem is of a kind for `walk`, which also needs a prior that holds every column."""
     is_plain = isinstance(rows.columns, np.ndarray) and not rows.likelihood.eta_shape and penalty.groups is None
-    return is_plain and len(lams) > 1 and not penalty.unpenalized(lams[-1])[1:].any()
+    return is_plain and len(lams) > 1
 
 
 def walk(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxshrink.solvers.designs import inner
-from jaxshrink.solvers.losses import Loss
+from jaxshrink.solvers.losses import Loss, Rows
 from jaxshrink.solvers.penalty import Penalty
 
 Operator = Callable[[Array], Array]
@@ -83,8 +83,13 @@ class MatrixFree(NamedTuple):
 
     def _operator(self, loss: Loss, penalty: Penalty, theta: Array, lam: Array) -> Operator:
         """The damped Hessian of the objective's smooth part."""
-        hessian = jax.linearize(lambda theta: loss.gradient(theta) + jax.grad(penalty.smooth)(theta, lam), theta)[1]
-        return lambda v: hessian(v) + self.damping * self.diagonal * v
+        of_loss = self._of_loss(loss, theta)
+        of_prior = jax.linearize(lambda theta: jax.grad(penalty.smooth)(theta, lam), theta)[1]
+        return lambda v: of_loss(v) + of_prior(v) + self.damping * self.diagonal * v
+
+    @staticmethod
+    def _of_loss(loss: Loss, theta: Array) -> Operator:
+        return jax.linearize(loss.gradient, theta)[1]
 
     def minimize(
         self, loss: Loss | None, penalty: Penalty, theta: Array, gradient: Array, lam: Array, slack: Array
@@ -168,3 +173,21 @@ class MatrixFree(NamedTuple):
             return jnp.abs(response).max() * self.damping > 0.003
 
         return lax.cond(among.any(), probed, lambda: jnp.array(False))
+
+
+class Coarse(MatrixFree):
+    """The same with its products in float32. They only steer the steps, so the gradients still decide the answer."""
+
+    @staticmethod
+    def _of_loss(loss: Loss, theta: Array) -> Operator:
+        assert isinstance(loss, Rows)
+        columns = jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype == theta.dtype else x, loss.columns)
+        by_row = jax.linearize(loss.slopes, loss.eta(theta))[1]
+
+        def product(v: Array) -> Array:
+            size = jnp.abs(v).max() + jnp.finfo(v.dtype).tiny
+            changes = by_row(((v / size).astype(jnp.float32) @ columns).astype(v.dtype)).astype(jnp.float32)
+            # The barriers keep XLA from turning the product round, which would be slower.
+            return size * lax.optimization_barrier(columns @ lax.optimization_barrier(changes.T)).T
+
+        return product

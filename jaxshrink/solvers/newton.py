@@ -66,7 +66,8 @@ def walk(
     tol, eps = settings.tol, jnp.finfo(start.dtype).eps
     is_glm = isinstance(loss, Rows) and not loss.likelihood.least_squares
     wanted = aim(tol) if is_glm else tol
-    always_refactor = method is MatrixFree or (is_glm and start.size <= FEW_PARAMETERS)
+    is_inexact = issubclass(method, MatrixFree)
+    always_refactor = is_inexact or (is_glm and start.size <= FEW_PARAMETERS)
 
     def refactor(state: _State, lam: Array) -> Model:
         return method.at(loss, penalty, state.theta, lam, state.caution)
@@ -99,7 +100,7 @@ def walk(
         slack = wanted / 8 * yardstick(old, penalty, theta, lam, tol)
         model, trial = model.minimize(loss, penalty, theta, old.gradient, lam, slack)
         share = jnp.ones_like(lam)
-        if is_glm or method is MatrixFree or not penalty.is_diagonal:
+        if is_glm or is_inexact or not penalty.is_diagonal:
             share = _line_search(loss, penalty, theta, trial - theta, lam, state.caution > 1)
             trial = jnp.where(share < 1, theta + share * (trial - theta), trial)
 
@@ -151,7 +152,7 @@ def walk(
     if isinstance(loss, Rows) and penalty.centred:
         lacks_class = runs_off(origin.gradient, jnp.abs(loss.slopes(loss.eta(start))).sum(-1), penalty)
     state = _State.at(start, origin, method.blank(start))
-    if method is MatrixFree and len(lams) > 1:
+    if is_inexact and len(lams) > 1:
         return lax.scan(solve_ahead, (state, start), lams)[1]
     return lax.scan(solve, state, lams)[1]
 

@@ -16,9 +16,10 @@ from jaxshrink.solvers import hasty, screening
 from jaxshrink.solvers.batching import each, on_threads
 from jaxshrink.solvers.certificate import Settings, Solution
 from jaxshrink.solvers.designs import SparseColumns, product
+from jaxshrink.solvers.factored import Factored
 from jaxshrink.solvers.losses import Rows
-from jaxshrink.solvers.matrix_free import MatrixFree
-from jaxshrink.solvers.newton import walk
+from jaxshrink.solvers.matrix_free import Coarse, MatrixFree
+from jaxshrink.solvers.newton import Model, walk
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.screening import Attempt, Position
 from jaxshrink.solvers.task import Lane
@@ -41,7 +42,7 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
     coarse = screening.coarsened(exact, lanes.penalty) if len(spans) > 2 else exact
     position, size = fetched(screening.begin(exact, together, spans[0, -2])), 0
     thetas = np.zeros((n_lanes, *spans[:, :-1].shape, *lanes.start.shape[1:]), lanes.start.dtype)
-    side_by_side = settings.side_by_side and n_lanes > 1 and not _is_matrix_free(rows, lanes.penalty)
+    side_by_side = settings.side_by_side and n_lanes > 1 and _method(rows, lanes.penalty) is Factored
     apart, attempts, legacies = unstacked(lanes), dict[int, Attempt](), dict[int, hasty.Legacy | None]()
 
     def attempt_alone(position: Position, place: int, size: int, lane: int) -> None:
@@ -146,18 +147,14 @@ def _widened(attempts: list[Attempt], size: int, past: int) -> Attempt:
     return Attempt(Solution(thetas, status, kkt), eta, chosen)
 
 
-def _is_matrix_free(rows: Rows, penalty: Penalty) -> bool:
-    has_many_classes = any(classes * len(rows.columns) > FEW_WITH_CLASSES for classes in rows.likelihood.eta_shape)
-    return isinstance(rows.columns, SparseColumns) or penalty.groups is not None or has_many_classes
-
-
 def _solve_on_set(own: tuple[Lane, Position], rows: Rows, lams: Array, settings: Settings) -> Attempt:
     """One lane's attempt, on the ``settings.max_active`` columns of the highest priority."""
     lane, (theta, priority) = own
     assert settings.max_active is not None
     chosen = lax.top_k(priority, settings.max_active)[1]  # ties go to the lower index, so the intercept leads
     subset = rows._replace(weights=lane.data).take(chosen)
-    solution, eta = _walk(subset, lane.penalty.take(chosen), lams, theta[..., chosen], settings)
+    penalty = lane.penalty.take(chosen)
+    solution, eta = _walk(subset, penalty, lams, theta[..., chosen], settings, _method(subset, penalty))
     return Attempt(solution, eta, chosen)
 
 
@@ -174,16 +171,22 @@ def _solve_on_visible_set(
     subset = rows._replace(weights=lane.data, columns=local(rows.columns)).take(chosen * ~idle)
     problem = subset, replace(penalty, **limits), lams, theta[..., chosen], settings
     names = np.where(idle, len(priority), chosen)
-    if hasty.suits(*problem[:3]) and (outcome := hasty.walk(*problem, names, legacy)):
+    is_held = not problem[1].unpenalized(lams[-1])[1:].any()  # so that every fit exists, and is well enough determined
+    if is_held and hasty.suits(*problem[:3]) and (outcome := hasty.walk(*problem, names, legacy)):
         return Attempt(outcome[0], product(outcome[0].theta, subset.columns) + subset.offset, names), outcome[1]
-    solution, eta = fetched(_walk(*problem))
+    solution, eta = fetched(_walk(*problem, _method(subset, penalty, Coarse if is_held else MatrixFree)))
     return Attempt(solution, eta, names), None
 
 
-@jax.jit
-def _walk(rows: Rows, penalty: Penalty, lams: Array, start: Array, settings: Settings) -> tuple[Solution, Array]:
-    if _is_matrix_free(rows, penalty):
-        solution = walk(rows, penalty, lams, start, settings, MatrixFree)
-    else:
-        solution = walk(rows.condensed(), penalty, lams, start, settings)
+def _method(rows: Rows, penalty: Penalty, by_products: type[MatrixFree] = MatrixFree) -> type[Model]:
+    has_many_classes = any(classes * len(rows.columns) > FEW_WITH_CLASSES for classes in rows.likelihood.eta_shape)
+    is_matrix_free = isinstance(rows.columns, SparseColumns) or penalty.groups is not None or has_many_classes
+    return by_products if is_matrix_free else Factored
+
+
+@partial(jax.jit, static_argnums=5)
+def _walk(
+    rows: Rows, penalty: Penalty, lams: Array, start: Array, settings: Settings, method: type[Model]
+) -> tuple[Solution, Array]:
+    solution = walk(rows.condensed() if method is Factored else rows, penalty, lams, start, settings, method)
     return solution, rows.eta(solution.theta)
