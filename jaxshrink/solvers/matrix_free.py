@@ -185,7 +185,7 @@ class Coarse(MatrixFree):
         by_row = jax.linearize(loss.slopes, loss.eta(theta))[1]
 
         def product(v: Array) -> Array:
-            size = jnp.abs(v).max() + jnp.finfo(v.dtype).tiny
+            size = inner(jnp.abs(v).ravel(), jnp.ones(v.size, v.dtype)) + jnp.finfo(v.dtype).tiny
             changes = by_row(((v / size).astype(jnp.float32) @ columns).astype(v.dtype)).astype(jnp.float32)
             # The barriers keep XLA from turning the product round, which would be slower.
             return size * lax.optimization_barrier(columns @ lax.optimization_barrier(changes.T)).T
