@@ -64,7 +64,8 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     size = max(1, min(WIDTH // (count * classes), length // 12, ROOM // (count * start[0].size ** 2)))
     rows, weights, penalties = jax.device_put((task.rows.for_response(task.rows.y[0]), *task.lanes[:2]))
     members = _begin(rows, weights, start, size)
-    thetas, kkts = np.zeros((count, length, *start.shape[1:]), lams.dtype), np.full((count, length), np.inf, lams.dtype)
+    latest = np.zeros((count, length, 2, *start.shape[1:]), lams.dtype)  # theta at each lam, and its gradient
+    kkts, front = np.full((count, length), np.inf, lams.dtype), np.zeros((count, 1), int)
     place, steps = np.tile(np.arange(size), (count, 1)), np.zeros((count, size), int)
     # New Hessians are due once the old have wasted as many steps as they cost.
     waste, price, best_gain = np.inf, 2 + start[0].size / (3 * count * size), 1.0
@@ -78,19 +79,28 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
                 hessians = task.hessians(np.maximum(curvatures, 0) if classes == 1 else curvatures)
                 lanes, models = _factored(_Lane(weights, penalties, hessians), fetched(members.theta), own_lams)
                 waste, best_gain = 0.0, 1.0
-            members, models = _step(rows, lanes, members, models, own_lams, steps == 0, settings)
-            theta, kkt, gain = fetched((members.theta, members.kkt, members.gain))
+            headings = _headings(latest, front, np.minimum(place, length - 1))
+            members, models = _step(rows, lanes, members, models, own_lams, steps == 0, headings, settings)
+            theta, gradient, kkt, gain = fetched((members.theta, members.point.gradient, members.kkt, members.gain))
+            latest[np.nonzero(busy)[0], place[busy]] = np.stack([theta, gradient], axis=2)[busy]
+            front = np.maximum(front, np.max(busy * place, axis=1, keepdims=True))
             if np.any(refining := busy & (steps > 0)):
                 best_gain = max(best_gain, gain[refining].mean())
                 waste += 1 - gain[refining].mean() / best_gain
 
             done = busy & (kkt <= np.where(steps < min(EAGER, settings.max_iter - 1), aim(settings.tol), settings.tol))
-            at = np.nonzero(done)[0], place[done]
-            thetas[at], kkts[at] = theta[done], kkt[done]
+            kkts[np.nonzero(done)[0], place[done]] = kkt[done]
             place, steps = np.where(done, place.max(1, keepdims=True) + done.cumsum(1), place), ~done * (steps + 1)
             place[np.any(busy & (steps >= min(PATIENCE, settings.max_iter)), axis=1)] = length
     status = np.where(kkts <= settings.tol, np.int32(Status.OK), np.int32(Status.NOT_CONVERGED))
-    return Solution(thetas[:, None], status[:, None], kkts[:, None])
+    return Solution(latest[:, None, :, 0], status[:, None], kkts[:, None])
+
+
+def _headings(latest: np.ndarray, front: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """How theta and its gradient (F, S, 2, ...) should change from the ``front`` to each ``place``, on a parabola."""
+    lane, stride = np.arange(len(place))[:, None], np.maximum(place - front, 0)
+    last, before, earliest = (latest[lane, np.maximum(front - back * stride, 0)] for back in range(3))
+    return 2 * last - 3 * before + earliest
 
 
 def _for_each_member(function: Callable[..., Any], lanes: _Lane, *of_members: Any) -> Any:
@@ -137,10 +147,10 @@ def _with_priors(lane: _Lane, theta: Array, lam: Array) -> Array:
 
 @partial(jax.jit, donate_argnames="models")
 def _step(
-    rows: Rows, lanes: _Lane, members: _Member, models: Factored, lams: Array, is_new: Array, settings: Settings
+    rows: Rows, lanes: _Lane, members: _Member, models: Factored, lams: Array, is_new: Array, headings: Array, settings: Settings
 ) -> tuple[_Member, Factored]:
     """One step of every member. Only those whose active set changes need to pivot."""
-    members = jax.vmap(_relayed)(members, is_new)
+    members = jax.vmap(_relayed)(members, is_new, headings)
     trials, gradients, slacks, stays = _for_each_member(partial(_plan, settings.tol), lanes, members, models, lams)
     problems = members, gradients, lams, slacks
 
@@ -160,16 +170,16 @@ def _step(
     return _for_each_member(partial(_judge, rows, settings.tol), lanes, members, trials, lams, is_new), models
 
 
-def _relayed(members: _Member, is_new: Array) -> _Member:
-    """One lane's members, with each that has a new lam moved up to the foremost, in one remembered step."""
+def _relayed(members: _Member, is_new: Array, headings: Array) -> _Member:
+    """One lane's members, with each that has a new lam moved up to the foremost, as if by a step along its heading."""
     ahead = jax.tree.map(lambda part: part[jnp.argmin(members.lam)], members)
 
-    def relay(own: _Member, is_new: Array) -> _Member:
-        trail = _no_trail(own.theta, own.point.gradient)
-        trail = jax.tree.map(lambda past, now: past.at[0].set(now), trail, (ahead.theta, ahead.point.gradient))
-        return selected(is_new, ahead._replace(trail=trail), own)
+    def relay(own: _Member, is_new: Array, heading: Array) -> _Member:
+        now = jnp.stack([ahead.theta, ahead.point.gradient])
+        thetas, gradients = jnp.stack([now, now - heading, now - heading], axis=1)
+        return selected(is_new, ahead._replace(trail=(thetas, gradients)), own)
 
-    return jax.vmap(relay)(members, is_new)
+    return jax.vmap(relay)(members, is_new, headings)
 
 
 def _plan(tol: Array, lane: _Lane, member: _Member, model: Factored, lam: Array) -> tuple[Array, ...]:
