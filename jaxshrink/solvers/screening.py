@@ -78,7 +78,7 @@ def review(rows: Rows, lanes: Lane, attempt: Attempt, lams: Array, tol: Array) -
 
     def by_row(weights: Array, eta: Array) -> tuple[Array, Array]:
         own = rows._replace(weights=weights)
-        return jax.vmap(own.slopes)(eta), jax.vmap(own.at_eta)(eta).curvature
+        return jax.vmap(own.slopes)(eta), jax.vmap(own.own_curvatures)(eta).reshape(len(eta), -1).sum(1)
 
     def missed(penalty: Penalty, inside: Array, point: Point, doubt: Array, theta: Array, lam: Array) -> Array:
         excess = jnp.where(inside | penalty.pinned, 0, _pull(penalty, point.gradient) + doubt - penalty.slopes(lam))

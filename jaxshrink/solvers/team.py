@@ -65,6 +65,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     rows, weights, penalties = jax.device_put((task.rows.for_response(task.rows.y[0]), *task.lanes[:2]))
     members = _begin(rows, weights, start, size)
     latest = np.zeros((count, length, 2, *start.shape[1:]), lams.dtype)  # theta at each lam, and its gradient
+    latest[:, 0, 0] = start
     kkts, front = np.full((count, length), np.inf, lams.dtype), np.zeros((count, 1), int)
     place, steps = np.tile(np.arange(size), (count, 1)), np.zeros((count, size), int)
     # New Hessians are due once the old have wasted as many steps as they cost.
@@ -74,8 +75,8 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
         while place.min() <= goal:
             busy, own_lams = place < length, lams[np.minimum(place, length - 1)]
             if waste > price:
-                foremost = np.unravel_index(np.argmax(busy * (1 + place)), place.shape)
-                curvatures = rows.visible_curvatures(fetched(members.theta)[foremost])
+                lane = np.argmax(busy.any(1) * (1 + front[:, 0]))
+                curvatures = rows.visible_curvatures(latest[lane, front[lane, 0], 0])
                 hessians = task.hessians(np.maximum(curvatures, 0) if classes == 1 else curvatures)
                 lanes, models = _factored(_Lane(weights, penalties, hessians), fetched(members.theta), own_lams)
                 waste, best_gain = 0.0, 1.0
