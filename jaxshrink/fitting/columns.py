@@ -148,8 +148,8 @@ def training_spreads(values: Any, weights: np.ndarray, folds: tuple[slice, ...],
         return np.stack([total, np.add.reduceat(weighted, starts, axis=1)]) @ kept.T
 
     total, square = np.hstack(_blockwise(survey, len(values), -(-CACHED // len(weights)), values.size)).mT
-    scatter, is_constant = square - centred * total**2 / share[:, None], np.zeros(total.shape, bool)
-    is_clear = scatter > NARROW * square[0]
+    scatter = square - centred * total**2 / share[:, None]
+    is_clear, is_constant = scatter > NARROW * square[0], np.zeros(total.shape, bool)
     if len(unclear := np.flatnonzero(~is_clear.all(0))):
         owns = (values[unclear, fold][:, weights[fold] > 0] for fold in folds)
         lows, highs = np.stack([(own.min(1, initial=np.inf), own.max(1, initial=-np.inf)) for own in owns], axis=1)

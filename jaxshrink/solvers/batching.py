@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
+from itertools import chain
 from threading import Lock
 from typing import Any
 
@@ -14,7 +15,9 @@ from jax import lax
 from threadpoolctl import ThreadpoolController
 
 from jaxshrink import progress
-from jaxshrink.arrays import fetched, first, is_traced, stacked
+from jaxshrink.arrays import fetched, first, is_traced, stacked, unstacked
+
+SMALL = 2**15  # entries in a lane's arguments
 
 _limiting = Lock()
 
@@ -41,17 +44,20 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
     them in turn, and outside a transformation on all its cores at once.
     """
     count = len(jax.tree.leaves(lanes)[0])
-    if count > 1 and (side_by_side or is_traced(lanes, shared)):
-        return fetched(_together(function, side_by_side, lanes, shared))
-    if is_traced(lanes, shared):
-        return stacked([_alone(function, first(lanes), shared)])
+    if is_traced(lanes, shared) or (side_by_side and count > 1):
+        return fetched(_together(function, side_by_side and count > 1, lanes, shared))
+    # A small lane takes as long to launch as to run, so each core gets its share of those in one call.
     lanes = fetched(lanes)
+    is_small = sum(np.size(leaf) for leaf in jax.tree.leaves((first(lanes), shared))) < SMALL
+    step = -(-count // (os.cpu_count() or 1)) if is_small else 1
 
-    def run(index: int) -> Any:
-        lane = jax.tree.map(lambda part: part[index], lanes)
-        return fetched(_alone(function, lane, shared))
+    def run(start: int) -> list[Any]:
+        overlap = max(start + step - count, 0)  # so that all shares have one shape
+        share = jax.tree.map(lambda part: part[start - overlap :][:step], lanes)
+        return unstacked(fetched(_together(function, False, share, shared)))[overlap:]
 
-    return stacked(list(progress.shown(on_threads(run, range(count)), "fits", count)))
+    results = chain.from_iterable(on_threads(run, range(0, count, step)))
+    return stacked(list(progress.shown(results, "fits", count)))
 
 
 def on_threads(function: Callable[[Any], Any], items: Sequence[Any], worthwhile: bool = True) -> Iterator[Any]:
@@ -79,13 +85,8 @@ def in_turn(function: Callable[[Any], Any], items: Any) -> Any:
     return stacked([function(first(items))]) if len(jax.tree.leaves(items)[0]) == 1 else lax.map(function, items)
 
 
-@partial(jax.jit, static_argnums=0)
-def _alone(function: Callable[..., Any], lane: Any, shared: tuple[Any, ...]) -> Any:
-    return function(lane, *shared)
-
-
 @partial(jax.jit, static_argnums=(0, 1))
 def _together(function: Callable[..., Any], side_by_side: bool, lanes: Any, shared: tuple[Any, ...]) -> Any:
     if side_by_side:
         return jax.vmap(lambda lane: function(lane, *shared))(lanes)
-    return lax.map(lambda lane: function(lane, *shared), lanes)
+    return in_turn(lambda lane: function(lane, *shared), lanes)

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxshrink.arrays import namespace
 
 SMALL = 64  # rows up to which an update is made at once
-LARGE = 300  # rows from which a matrix no longer stays in a core's cache
+LARGE = 400  # rows from which a matrix no longer stays in a core's cache
 SAVED = 64  # updates that are saved up, and fewer in a small matrix
 STRIDE = 8  # rows that are added in one pass
 

@@ -25,7 +25,7 @@ from jaxshrink.solvers.screening import Attempt, Position
 from jaxshrink.solvers.task import Lane
 
 SPAN = 5  # lams solved on one working set
-SIZES = 256, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
+SIZES = 256, 384, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
 GROUP_SIZES = 2**9, 2**11, 2**13, 2**15, 2**17
 SPARSE_SIZES = 2**13, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
 FEW_WITH_CLASSES = 700  # parameters past which a tableau, most of it idle, costs more than conjugate gradients
@@ -40,7 +40,8 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
     spans = _spans(np.asarray(lams), SPAN * (1 + (n <= SIZES[0])))  # with so few rows, a set has room to spare
     exact, together = jax.tree.map(jnp.asarray, (rows, lanes))
     coarse = screening.coarsened(exact, lanes.penalty) if len(spans) > 2 else exact
-    position, size = fetched(screening.begin(exact, together, spans[0, -2])), 0
+    position = fetched(screening.begin(exact, together, spans[0, -2]))
+    size = min(n, SIZES[1])  # most paths never outgrow it, and so are compiled once
     thetas = np.zeros((n_lanes, *spans[:, :-1].shape, *lanes.start.shape[1:]), lanes.start.dtype)
     side_by_side = settings.side_by_side and n_lanes > 1 and _method(rows, lanes.penalty) is Factored
     apart, attempts, legacies = unstacked(lanes), dict[int, Attempt](), dict[int, hasty.Legacy | None]()
