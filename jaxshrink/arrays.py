@@ -71,6 +71,15 @@ def unstacked(values: Any) -> list[Any]:
     return [jax.tree.map(itemgetter(k), values) for k in range(len(jax.tree.leaves(values)[0]))]
 
 
+def widened(values: Any, used: Any, axis: int = -1) -> Any:
+    """``values`` with zeros put in along ``axis`` wherever the mask ``used`` is false. None stands for all true."""
+    if used is None or len(used) == values.shape[axis]:
+        return values
+    xp = namespace(values, used)
+    padded = xp.insert(values, 0, 0, axis=axis)
+    return xp.take(padded, xp.cumsum(used) * used, axis=axis)
+
+
 def selected(condition: Any, chosen: Any, otherwise: Any) -> Any:
     """``where`` on each leaf of two like pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

@@ -39,18 +39,18 @@ def test_a_bar_needs_a_viewer_and_a_long_call(rng, monkeypatch, stream, delay, s
 def test_ctrl_c_does_not_wait_for_the_fits_in_flight_and_drops_the_rest(monkeypatch):
     release, started, finished = threading.Event(), [], []
 
-    def slow_fit(function, lane, shared):
-        started.append(lane)
-        if lane == 0:
+    def slow_fit(function, side_by_side, lanes, shared):
+        started.append(lanes)
+        if lanes[0] == 0:
             os.kill(os.getpid(), signal.SIGINT)
         release.wait(60)
-        finished.append(lane)
-        return jax.numpy.zeros(())
+        finished.append(lanes)
+        return jax.numpy.zeros(len(lanes))
 
-    monkeypatch.setattr(batching, "_alone", slow_fit)
+    monkeypatch.setattr(batching, "_together", slow_fit)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        batching.each(None, np.arange(1000), side_by_side=False)
+        batching.each(None, np.arange(1000), np.zeros(batching.SMALL), side_by_side=False)
     signal.signal(signal.SIGINT, previous)
     assert finished == []
     release.set()

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxshrink.arrays import fetched, first, namespace, stacked
+from jaxshrink.arrays import fetched, first, namespace, stacked, widened
 from jaxshrink.errors import Status
 from jaxshrink.fitting import grids, sizes
 from jaxshrink.fitting.scaling import Coordinates, in_user_units, standardized
@@ -54,6 +54,7 @@ class FoldEstimates(NamedTuple):
     intercept: Any
     status: Any
     squared_error: Any = None  # on the rows held out, where it came with the fits
+    used: Any = None  # (F, p) and the same for all, where ``coef`` leaves out the columns that are 0 in every fit
 
 
 def solve_visible(
@@ -82,14 +83,26 @@ def solve_visible(
     if len(lams) > 1 and task.lanes.start[0].size <= SHORT_SOLVES:  # so that all short grids share compiled code
         descending = np.pad(descending, (0, -len(lams) % grids.LENGTH), mode="edge")
     solution = routes.solve(task, descending, settings)
-    fields = _reported(padded, task, coordinates, solution, descending, len(task.resolution))
     unsort = slice(len(lams)) if np.all(np.diff(order) > 0) else np.argsort(order)
-    coef, intercept, status, kkt, deviance, df = (field[:, :, unsort] for field in fields)
-    coef, sd = coef[..., :p], np.array(coordinates.sd[:p])
-    own = partial(np.require, requirements="W" if folds is None else "WO")  # or it would keep the folds' alive
-    whole = Estimates(lams, sd, *(own(field[0]) for field in (coef, intercept, status, kkt, deviance, df)))
+    fields = _reported(padded, task, coordinates, solution, descending, len(task.resolution))
+    coef, *others = (field[:, unsort] for field in fields)
+    own = partial(np.require, requirements="W" if folds is None else "WO")  # a view would keep the folds' fits alive
+    whole = Estimates(lams, np.array(coordinates.sd[:p]), *map(own, (coef[..., :p], *others)))
+    return whole, _of_folds(padded, coordinates, solution, unsort, p)
+
+
+def _of_folds(problem: Problem, coordinates: Coordinates, solution: Solution, unsort: Any, p: int) -> FoldEstimates:
+    """The fits in all lanes but the first. They leave out unused columns unless some must be joined to other fits."""
+    theta, used = solution.theta[1:, :, unsort], solution.used
+    status = np.where(coordinates.shareable[1:, None, None], solution.status[1:, :, unsort], int(Status.NOT_CONVERGED))
+    if used is None or status.any() or problem.y.ndim > 1 or problem.lower is not None or coordinates.origin.any():
+        theta, used = widened(theta, used), None
+    else:
+        coordinates = Coordinates(*(field[used[1:]] for field in coordinates[:3]), *coordinates[3:])
+        used = np.broadcast_to(used[1 : 1 + p], (len(theta), p))
+    coef, intercept = in_user_units(theta, problem, coordinates)
     errors = None if solution.squared_error is None else solution.squared_error[1:, :, unsort]
-    return whole, FoldEstimates(coef[1:], intercept[1:], status[1:], errors)
+    return FoldEstimates(coef[..., :p], intercept, status, errors, used)
 
 
 def default_lams(problem: Problem, settings: Settings) -> np.ndarray:
@@ -105,7 +118,7 @@ def _visible_grid(problem: Problem, task: Task, settings: Settings, n_columns: i
     empty = whole.lanes.start[0]
     if whole.lanes.penalty.l1 is not None and not grids.starts_empty(whole):
         solution = routes.solve(whole, grids.empty_lam(empty.dtype), settings)
-        empty = solution.theta[0, :, 0] if np.all(solution.status == Status.OK) else empty
+        empty = widened(solution.theta[0, :, 0], solution.used) if np.all(solution.status == Status.OK) else empty
     return task.starting_at(empty), grids.default_lams(whole, empty, problem.weights, n_columns)
 
 
@@ -128,13 +141,12 @@ def _mean_deviances_at(rows: Rows, eta: Array) -> Array:
 def _reported(
     problem: Problem, task: Task, coordinates: Coordinates, solution: Solution, lams: Any, size: int
 ) -> tuple[Any, ...]:
-    """The fields of `Estimates` from ``coef`` on, with a leading axis of lanes: for the last two, just the first."""
-    thetas, penalty = solution.theta[0], first(task.lanes.penalty)
+    """The fields of `Estimates` from ``coef`` on, for the first lane, none of whose fits has over ``size`` active."""
+    thetas, penalty = widened(solution.theta[0], solution.used), first(task.lanes.penalty)
     deviance = _mean_deviances(task.rows, thetas) if solution.squared_error is None else solution.squared_error[0]
-    deviance = deviance * problem.weights.sum()
     df = degrees_of_freedom(task.rows, penalty, thetas, lams, size) if solution.df is None else solution.df[0]
-    status = namespace(thetas).where(coordinates.shareable[:, None, None], solution.status, int(Status.NOT_CONVERGED))
-    return *in_user_units(solution.theta, problem, coordinates), status, solution.kkt, deviance[None], df[None]
+    status = namespace(thetas).where(coordinates.shareable[0], solution.status[0], int(Status.NOT_CONVERGED))
+    return *in_user_units(thetas, problem, coordinates), status, solution.kkt[0], deviance * problem.weights.sum(), df
 
 
 @jax.jit
@@ -150,7 +162,7 @@ def solve_traced(problem: Problem, lams: Any, settings: Settings, init: Any = No
     working = jnp.where(valid, lams, 1) / coordinates.lam_unit
     solution = _differentiable_solution(task, working, settings, valid & sound)
     size = routes.most_active(task.rows, first(task.lanes.penalty), settings)
-    return Estimates(lams, coordinates.sd, *first(_reported(problem, task, coordinates, solution, working, size)))
+    return Estimates(lams, coordinates.sd, *_reported(problem, task, coordinates, solution, working, size))
 
 
 def _traced_grid(problem: Problem, task: Task, settings: Settings, sound: Array) -> tuple[Task, Array]:

@@ -178,7 +178,7 @@ def in_solver_units(coef: Any, intercept: Any, coordinates: Coordinates) -> Any:
 
 
 def in_user_units(theta: Any, problem: Problem, coordinates: Coordinates) -> tuple[Any, Any]:
-    """``theta`` (F, R, L, [K,] m) as coefficients (F, R, L, [K,] p) and intercepts (F, R, L, [K]).
+    """``theta`` ([F,] R, L, [K,] m) as coefficients ([F,] R, L, [K,] p) and intercepts ([F,] R, L, [K]).
 
     A NumPy ``theta`` may be overwritten, since a copy can take longer than a wide fit's products.
     """

@@ -30,6 +30,7 @@ class Solution(NamedTuple):
     kkt: Any
     df: Any = None  # where the solver has it at no cost
     squared_error: Any = None  # likewise; see `Task.squared_errors`
+    used: Any = None  # (m,), where theta leaves out the columns that are 0 in every fit
 
 
 def with_prior(point: Point, penalty: Penalty, theta: Array, lam: Array) -> Point:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxshrink.arrays import first, is_traced, namespace, stacked, unstacked
+from jaxshrink.arrays import first, is_traced, namespace, stacked, unstacked, widened
 from jaxshrink.errors import Status
 from jaxshrink.solvers import bases, direct, lasso, team, working_sets
 from jaxshrink.solvers.batching import each, in_turn, serial_blas
@@ -265,7 +265,10 @@ def _response(task: Task, index: Array | int) -> tuple[Rows, Lane]:
 
 def _on_growing_sets(task: Task, lams: Array, settings: Settings, largest: int) -> Solution:
     responses = (_response(task, index) for index in range(len(task.rows.y)))
-    return stacked([working_sets.solve_growing(*own, lams, settings, largest) for own in responses], axis=1)
+    solutions = [working_sets.solve_growing(*own, lams, settings, largest) for own in responses]
+    used = np.any([own.used for own in solutions], axis=0)
+    alike = [Solution(widened(own.theta, own.used[used]), own.status, own.kkt) for own in solutions]
+    return stacked(alike, axis=1)._replace(used=used)
 
 
 def _on_fixed_sets(task: Task, lams: Array, settings: Settings, size: int) -> Solution:

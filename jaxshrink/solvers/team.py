@@ -148,7 +148,14 @@ def _with_priors(lane: _Lane, theta: Array, lam: Array) -> Array:
 
 @partial(jax.jit, donate_argnames="models")
 def _step(
-    rows: Rows, lanes: _Lane, members: _Member, models: Factored, lams: Array, is_new: Array, headings: Array, settings: Settings
+    rows: Rows,
+    lanes: _Lane,
+    members: _Member,
+    models: Factored,
+    lams: Array,
+    is_new: Array,
+    headings: Array,
+    settings: Settings,
 ) -> tuple[_Member, Factored]:
     """One step of every member. Only those whose active set changes need to pivot."""
     members = jax.vmap(_relayed)(members, is_new, headings)

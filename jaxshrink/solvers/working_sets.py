@@ -36,13 +36,12 @@ COARSE_ATTEMPTS = 3  # after which a set that still falls short may only be in d
 
 def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, largest: int) -> Solution:
     """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns."""
-    (m, n), n_lanes, verdicts = rows.columns.shape, len(lanes.start), []
+    (m, n), n_lanes, verdicts, fits = rows.columns.shape, len(lanes.start), [], []
     spans = _spans(np.asarray(lams), SPAN * (1 + (n <= SIZES[0])))  # with so few rows, a set has room to spare
     exact, together = jax.tree.map(jnp.asarray, (rows, lanes))
     coarse = screening.coarsened(exact, lanes.penalty) if len(spans) > 2 else exact
     position = fetched(screening.begin(exact, together, spans[0, -2]))
     size = min(n, SIZES[1])  # most paths never outgrow it, and so are compiled once
-    thetas = np.zeros((n_lanes, *spans[:, :-1].shape, *lanes.start.shape[1:]), lanes.start.dtype)
     side_by_side = settings.side_by_side and n_lanes > 1 and _method(rows, lanes.penalty) is Factored
     apart, attempts, legacies = unstacked(lanes), dict[int, Attempt](), dict[int, hasty.Legacy | None]()
 
@@ -70,11 +69,29 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
             if is_full or not short.any():
                 break
             legacies.update(dict.fromkeys(np.flatnonzero(short).tolist()))  # such a set may have strained its tableau
-        for lane, (on_set, _, chosen) in attempts.items():
-            thetas[lane, place][..., chosen[chosen < m]] = on_set.theta[..., chosen < m]
         verdicts.append(solution[1:3])
-    fields = thetas.reshape(n_lanes, -1, *thetas.shape[3:]), *map(np.hstack, zip(*verdicts, strict=True))
-    return Solution(*(field[:, : len(lams)] for field in fields))
+        fits.append([_non_zero(attempts[lane], m) for lane in range(n_lanes)])
+    thetas, used = _assembled(fits, m)
+    fields = thetas, *map(np.hstack, zip(*verdicts, strict=True))
+    return Solution(*(field[:, : len(lams)] for field in fields), used=used)
+
+
+def _non_zero(attempt: Attempt, m: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that an attempt uses, with the intercept, and its thetas on those."""
+    theta = attempt.solution.theta
+    kept = ((theta != 0).reshape(-1, theta.shape[-1]).any(0) | (attempt.chosen == 0)) & (attempt.chosen < m)
+    return attempt.chosen[kept], theta[..., kept]
+
+
+def _assembled(fits: list[list[tuple[np.ndarray, np.ndarray]]], m: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `_non_zero` fits of each span and lane as thetas (F, L, ...), on the columns (m,) that any of them uses."""
+    used = np.bincount(np.concatenate([columns for span in fits for columns, _ in span]), minlength=m) > 0
+    places, example = np.cumsum(used) - 1, fits[0][0][1]
+    thetas = np.zeros((len(fits[0]), len(fits), *example.shape[:-1], used.sum()), example.dtype)
+    for place, span in enumerate(fits):
+        for lane, (columns, theta) in enumerate(span):
+            thetas[lane, place][..., places[columns]] = theta
+    return thetas.reshape(len(thetas), -1, *thetas.shape[3:]), used
 
 
 def solve_fixed(rows: Rows, lanes: Lane, lams: Array, settings: Settings, size: int) -> Solution:

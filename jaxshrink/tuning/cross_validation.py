@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxshrink import progress
-from jaxshrink.arrays import namespace, stacked
+from jaxshrink.arrays import namespace, stacked, widened
 from jaxshrink.errors import ConvergenceError, NoSolutionError, Status
 from jaxshrink.fitting import engine, grids, sizes
 from jaxshrink.fitting.engine import Estimates, FoldEstimates
@@ -56,7 +56,7 @@ class CrossValidation(curves.Curve):
     best_1se: Fit
     folds: Any
     stored_path: Path | None
-    stored_folds: tuple[Any, Any] | None
+    stored_folds: tuple[Any, Any, Any] | None  # coefficients, intercepts, and the columns (p,) if not all are there
     source: tuple[Call, Any] | None  # a copy of the data and its folds, where that is smaller than what is not stored
 
     @cached_property
@@ -82,13 +82,14 @@ class CrossValidation(curves.Curve):
     @cached_property
     def _fold_fits(self) -> tuple[Any, Any]:
         if self.stored_folds is not None:
-            return self.stored_folds
+            coef, intercept, used = self.stored_folds
+            return widened(coef, used, axis=2), intercept
         assert self.source is not None
         call, index = self.source[0], np.asarray(self.source[1])
         with call.backend.computing():
             folds = Folds(index, list(range(index.max() + 1)))
             groups = visible_fits(call, np.asarray(self.lams), folds)
-            parts = [stacked([fits[:2] for fits in by_fold]) for _, _, by_fold in groups]
+            parts = [stacked([(widened(f.coef, f.used), f.intercept) for f in by_fold]) for _, _, by_fold in groups]
             return call.backend.deliver(_laid_out(parts, call.problem))
 
     def _curves(self) -> dict[str, Any]:
@@ -149,7 +150,7 @@ def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
     length = grids.LENGTH if lams is None else len(lams)
     path_size = length * sizes.coefficients(problem)
     room = max(ALWAYS_KEPT, problem.X.size + problem.y.size)
-    keeps_path, keeps_folds = path_size <= room or problem.n_responses == 1, path_size * len(fold_weights) <= room
+    keeps_path = path_size <= room or problem.n_responses == 1
 
     summaries, wholes, by_folds = [], [], []
     for part, whole, by_fold in visible_fits(call, lams, folds):
@@ -158,7 +159,9 @@ def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
             if is_squared and fits.squared_error is not None:
                 losses.append(fits.squared_error)
             else:
-                losses.append(curves.held_out_loss(loss, part, np.flatnonzero(index == fold), 1, *fits[:2]))
+                rows = np.flatnonzero(index == fold)
+                losses.append(curves.held_out_loss(loss, part, rows, 1, fits.coef, fits.intercept, fits.used))
+            keeps_folds = fits.coef[0].size * problem.n_responses * len(fold_weights) <= room
             kept += [fits[:2]] * keeps_folds
         summaries.append(_summary(whole, scores.defined(np.stack(losses)), fold_weights))
         wholes += [whole] * keeps_path
@@ -168,7 +171,7 @@ def visible(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
     summary = *map(np.concatenate, curve), curves.joined_choices(best), curves.joined_choices(best_1se)
     stored = (
         Path.of(joined(wholes), call) if keeps_path else None,
-        _laid_out(by_folds, problem) if keeps_folds else None,
+        (*_laid_out(by_folds, problem), copy(fits.used)) if keeps_folds else None,
     )
     source = None
     if not keeps_folds:
@@ -224,7 +227,7 @@ def _traced(call: Call, lams: Any, folds: Folds, loss: scores.Loss) -> CrossVali
     mean, se = (spoil(curve, status != Status.OK, inputs) for curve in (mean, se))
     summary = mean, se, status, index_min, index_1se, *(engine.spoiled(choice, inputs) for choice in best)
     coef, intercept = (spoil(field, by_fold.status != Status.OK, inputs) for field in by_fold[:2])
-    stored = Path.of(engine.spoiled(whole, inputs), call), _laid_out([(coef, intercept)], problem)
+    stored = Path.of(engine.spoiled(whole, inputs), call), (*_laid_out([(coef, intercept)], problem), None)
     return _result(call, whole.lams, summary, folds, loss, *stored, None)
 
 

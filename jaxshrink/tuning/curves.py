@@ -80,20 +80,23 @@ class Curve(Choice):
         return [f"{type(self).__name__}: {self.best.title}, {len(lams)} lams", table, *notes, *self.best.schema.notes]
 
 
-def linear_predictors(problem: Problem, rows: Any, coef: Any, intercept: Any) -> Any:
-    """``eta`` (R, L, rows, [K]) on some ``rows``, for fits that are laid out as in `Estimates`."""
+def linear_predictors(problem: Problem, rows: Any, coef: Any, intercept: Any, used: Any = None) -> Any:
+    """``eta`` (R, L, rows, [K]) on some ``rows``, for fits that are laid out as in `FoldEstimates`."""
     coef, intercept = responses_last(coef, problem, True), responses_last(intercept, problem, False)
-    eta = linear_predictor(problem.X[rows], coef, intercept, problem.offset[rows])
+    X = problem.X[rows] if used is None else problem.X[rows][:, used]
+    eta = linear_predictor(X, coef, intercept, problem.offset[rows])
     return eta[None] if problem.y.ndim == 1 else eta.transpose(2, 0, 1)
 
 
-def held_out_loss(loss: scores.Loss, problem: Problem, rows: Any, real: Any, coef: Any, intercept: Any) -> Any:
+def held_out_loss(
+    loss: scores.Loss, problem: Problem, rows: Any, real: Any, coef: Any, intercept: Any, used: Any = None
+) -> Any:
     """The mean loss (R, L) of those `linear_predictors`. Rows that are not ``real`` are padding."""
     if (is_traced(problem.X) or is_sharded(problem.X)) and loss in scores.BY_ROW:
         # To pick sharded rows would gather them, so the others are given no weight.
         rows, real = slice(None), jnp.zeros_like(problem.weights).at[rows].add(real * 1)
     weights = problem.weights[rows] * real
-    y, eta = problem.y[rows], linear_predictors(problem, rows, coef, intercept)
+    y, eta = problem.y[rows], linear_predictors(problem, rows, coef, intercept, used)
     return scores.score(loss, problem.likelihood, eta, y.reshape(len(y), -1).T, weights)
 
 

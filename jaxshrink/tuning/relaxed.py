@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxshrink import printing
 from jaxshrink.arrays import fetched
+from jaxshrink.arrays import widened
 from jaxshrink.errors import InputError, Status
 from jaxshrink.fitting import engine
 from jaxshrink.fitting.engine import Estimates
@@ -105,8 +106,8 @@ def _relaxed(call: Call, lams: Any, gammas: np.ndarray, folds: Folds, loss: scor
     [(problem, whole, by_fold)] = visible_fits(call, lams, folds)
     refit = _refits(problem, whole.coef[0], call.settings)
     usable, losses = refit.status == Status.OK, []
-    for fold, (coef, intercept, *_) in enumerate(by_fold):
-        rows = np.flatnonzero(folds.index == fold)
+    for fold, fits in enumerate(by_fold):
+        rows, coef, intercept = np.flatnonzero(folds.index == fold), widened(fits.coef, fits.used), fits.intercept
         own = _refits(replace(problem, weights=problem.weights * (folds.index != fold)), coef[0], call.settings)
         usable = usable & (own.status == Status.OK)
         blends = ((_blend(gamma, coef, own.coef), _blend(gamma, intercept, own.intercept)) for gamma in gammas)
