@@ -4,11 +4,14 @@ import jax
 import numpy as np
 import pytest
 from oracles import spread, violation
+from scipy.linalg import null_space
 from scipy.special import expit, softmax
+from sklearn.linear_model import lars_path
 
 import jaxshrink as js
 from jaxshrink.fitting import failures
-from jaxshrink.solvers import screening, tableaus, working_sets
+from jaxshrink.solvers import hasty, screening, tableaus, working_sets
+from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
 
@@ -56,6 +59,57 @@ def test_long_paths_are_optimal_in_every_fold(rng, no_retries, family, n, p, l1_
         for lam, coef, intercept in zip(lams * kept.mean(), coefs, intercepts, strict=True):
             penalties = {"l1": lam * l1_ratio, "l2": lam * (1 - l1_ratio)}
             assert violation(X[kept], y[kept], coef, intercept, **penalties, mean=mean) < 2.1e-6
+
+
+@pytest.mark.parametrize(("n", "p"), [(200, 50), (100, 110), (500, 450)])
+@pytest.mark.parametrize("lower", [None, 0])
+def test_a_least_squares_path_is_the_one_that_lars_finds(rng, no_retries, n, p, lower):
+    X, y, top = drawn(rng, "gaussian", n, p)
+    path = js.path(X, y, prior=js.LaplacePrior(), lams=top * np.geomspace(2, 1e-3, 30), lower=lower)
+    standard = (X - X.mean(0)) / X.std(0)
+    knots, _, coefs = lars_path(standard, y - y.mean(), method="lasso", positive=lower == 0, max_iter=9999)
+    known = path.lams > n * knots[-2]  # under a limit, its last leg stops short
+    expected = np.array([np.interp(-path.lams[known], -n * knots, coef) for coef in coefs]).T
+    assert known.sum() > 10
+    np.testing.assert_allclose(path.coef[known] * X.std(0), expected, atol=1e-8)
+    np.testing.assert_array_equal(path.coef[known] != 0, abs(expected) > 1e-12)
+
+
+def test_a_least_squares_path_passes_ties_and_copies(rng, no_retries):
+    X = rng.integers(0, 2, (40, 30))[:, rng.integers(0, 30, 60)].astype(float)
+    y = X[:, :4].sum(1) + rng.integers(0, 2, 40)
+    for fit in js.path(X, y, prior=js.LaplacePrior()):
+        assert violation(X, y, fit.coef, fit.intercept, l1=fit.lam) < 1e-6
+
+
+@pytest.mark.parametrize("terms", [{}, {"lower": -0.01}, {"mean": 0.001}, {"responses": 2}, {"kind": jax.numpy.array}])
+def test_wide_folds_are_those_fitted_alone(rng, x64, terms):
+    X, y, top = drawn(rng, "gaussian", 45, 3_000)
+    y, folds = np.column_stack([y, y[::-1]]) if "responses" in terms else y, np.arange(45) % 3
+    model = {"prior": js.LaplacePrior(mean=terms.get("mean", 0.0)), "lower": terms.get("lower")}
+    lams = top * np.geomspace(1, 0.1, 120)
+    result, errors = js.cross_validate(terms.get("kind", np.array)(X), y, lams=lams, folds=folds, **model), 0
+    for fold in range(3):
+        alone = js.path(X[folds != fold], y[folds != fold], lams=lams * 2 / 3, **model)
+        np.testing.assert_allclose(result.fold_coef[fold], alone.coef, atol=1e-6)
+        errors += ((alone.predict(X[folds == fold]) - y[folds == fold]) ** 2).sum(1)
+    np.testing.assert_allclose(result.mean, errors / 45, rtol=1e-5)
+    assert (result.source is None) == (set(terms) <= {"kind"})
+
+
+def test_a_wild_init_is_ignored(rng):
+    X, y = rng.normal(size=(20, 40)), rng.normal(size=20)
+    fit = js.fit(X, y, prior=js.LaplacePrior(), init=(1e15 * null_space(X)[:, 0], 0.0))
+    assert violation(X, y, fit.coef, fit.intercept, l1=fit.lam) < 1e-6
+
+
+def test_a_wild_start_cannot_hide_behind_its_own_rounding(rng, x64):
+    columns, y, limit = np.insert(rng.normal(size=(39, 20)), 0, 1, axis=0), rng.normal(size=20), np.full(40, np.inf)
+    rows = Rows(js.Gaussian(), columns, y, np.full(20, 0.05), np.zeros(20))
+    penalty, lams = Penalty(-limit, limit, l1=np.sign(np.arange(40.0))), np.array([0.2, 0.1])
+    wild = 1e16 * null_space(columns.T)[:, 0]
+    outcome = hasty.walk(rows, penalty, lams, wild, Settings(np.float64(1e-6), np.int32(100)), np.arange(40), None)
+    assert outcome is None or abs(outcome[0].theta).max() < 10
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
@@ -106,7 +160,9 @@ def test_a_moved_tableau_is_the_swept_hessian_of_its_new_columns(rng):
     penalty = Penalty(-limit, limit, l1=np.ones(310), precision=np.ones(310))
     old = tableaus.formed(columns[:310], curvatures, penalty, theta, np.float64(3))
     rows, weights = rng.normal(size=old.matrix.rows.shape), rng.normal(size=old.matrix.weights.shape)
-    saved = old.matrix._replace(base=old.matrix.base + rows.T * weights @ rows, rows=rows, weights=weights)
+    saved = old.matrix._replace(
+        base=old.matrix.base + rows.T * weights @ rows, rows=rows, weights=weights, used=len(rows)
+    )
     names = rng.permutation(np.r_[:290, 310:330])
     places = np.where(names < 310, names, -1)
     new = tableaus.moved(old._replace(matrix=saved), places, columns[names], curvatures, penalty, np.float64(3))

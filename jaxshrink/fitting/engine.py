@@ -98,7 +98,8 @@ def _of_folds(problem: Problem, coordinates: Coordinates, solution: Solution, un
     if used is None or status.any() or problem.y.ndim > 1 or problem.lower is not None or coordinates.origin.any():
         theta, used = widened(theta, used), None
     else:
-        coordinates = Coordinates(*(field[used[1:]] for field in coordinates[:3]), *coordinates[3:])
+        centre, unit, origin = (field[used[1:]] for field in coordinates[:3])
+        coordinates = coordinates._replace(centre=centre, unit=unit, origin=origin)
         used = np.broadcast_to(used[1 : 1 + p], (len(theta), p))
     coef, intercept = in_user_units(theta, problem, coordinates)
     errors = None if solution.squared_error is None else solution.squared_error[1:, :, unsort]

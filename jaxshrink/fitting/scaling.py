@@ -147,7 +147,9 @@ def standardized(problem: Problem, folds: tuple[slice, ...] = (), init: Any = No
     start = xp.concatenate([level[..., None], xp.zeros((*level.shape, len(unit)), unit.dtype)], axis=-1)
     if init is not None:
         given = in_solver_units(init[0][:, None], init[1][:, None], coordinates)[:, 0]
-        start = xp.where(xp.isfinite(given).all(), given, start)  # the fit that it comes from may have failed
+        # The fit that it comes from may have failed, or be so far off that its rounding would pass for convergence.
+        reach = (abs(rows.y).max() if likelihood.least_squares else 1) / xp.finfo(unit.dtype).eps ** (1 / 3)
+        start = xp.where((abs(given) <= reach).all(), given, start)
 
     form = fetched(_form(problem.prior, xp.ones_like(unit))) if isinstance(problem.prior, ScaledPrior) else None
 

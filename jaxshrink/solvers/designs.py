@@ -51,8 +51,8 @@ class Runs(NamedTuple):
             return slots
 
         row = laid_out(np.repeat(np.arange(len(runs), dtype=np.uint32), runs), slice(runs.sum()), CHUNK)
-        entries = (laid_out(own, place, RUN, CHUNK) for own in (matrix.indices.astype(np.uint32), matrix.data))
-        return jax.device_put(cls(row, *entries, np.int32(used)))
+        column, value = (laid_out(own, place, RUN, CHUNK) for own in (matrix.indices.astype(np.uint32), matrix.data))
+        return jax.device_put(cls(row, column, value, np.int32(used)))
 
     def in_scipy(self, shape: tuple[int, int]) -> scipy.sparse.csr_array:
         row, column, value = (np.asarray(field)[: int(self.used)] for field in self[:3])

@@ -40,11 +40,10 @@ def degrees_of_freedom(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, siz
     """
     intercepts = ~penalty.pinned[0] * (max(rows.likelihood.eta_shape, default=1) - penalty.centred)
     if penalty.precision is None and penalty.curved is None and penalty.groups is None:
-        thetas = thetas.reshape(*thetas.shape[:2], -1, thetas.shape[-1])
         if not is_traced(thetas) and lams.all():  # wide fits leave most columns on their kinks
-            used = np.flatnonzero(thetas.any((0, 1, 2)) | (penalty.slopes(1) == 0))
+            used = np.flatnonzero((thetas != 0).reshape(-1, thetas.shape[-1]).any(0) | (penalty.slopes(1) == 0))
             thetas, penalty = thetas[..., used], penalty.take(used)
-        moving = penalty.moving(thetas, lams[:, None, None])
+        moving = _moving(penalty, thetas, lams)
         # Where all classes move, one shift of them changes nothing.
         trace = moving.sum((2, 3)) - penalty.centred * moving.all(2).sum(2)
     elif _suits_numpy(rows, penalty, thetas, lams):

@@ -68,7 +68,7 @@ class Corners(NamedTuple):
     lower: Array
     upper: Array
     slack: Array  # a pull may end this far past its edge
-    leeway: Array  # and may start this far past it
+    leeway: Array  # and may start this far past it, as the edge closes in along the path
 
 
 class Knot(NamedTuple):
@@ -80,17 +80,17 @@ class Knot(NamedTuple):
     target: Array  # (M,), where `free` would end if there were no more knots
     remaining: Array  # the share of the path that is still to come
     odds: Array  # the way to the next knot, over the way from there to the end; inf if there is none
-    index: Array  # of the parameter that meets its edge there
+    which: Array  # parameter meets an edge there
     edge: Array
 
     def within_edges(self, corners: Corners, free: Array) -> Array:
         """``free``, clipped: a value to its limits and its side of the kink, and a pull to the slopes on each side."""
         (l1, lower, upper, *_), held, swept = corners, self.held, self.tableau.swept
-        least = jnp.where(held > 0, jnp.maximum(lower, 0), lower), jnp.where(held > 0, l1, -l1)
-        most = jnp.where(held < 0, jnp.minimum(upper, 0), upper), jnp.where(held < 0, -l1, l1)
-        least = jnp.where(swept, least[0], jnp.where(held > lower, least[1], -jnp.inf))
-        most = jnp.where(swept, most[0], jnp.where(held < upper, most[1], jnp.inf))
-        return jnp.clip(free, least, most)
+        lowest = jnp.where(held > 0, jnp.maximum(lower, 0), lower)
+        highest = jnp.where(held < 0, jnp.minimum(upper, 0), upper)
+        leftward = jnp.where(held > lower, jnp.where(held > 0, l1, -l1), -jnp.inf)
+        rightward = jnp.where(held < upper, jnp.where(held < 0, -l1, l1), jnp.inf)
+        return jnp.clip(free, jnp.where(swept, lowest, leftward), jnp.where(swept, highest, rightward))
 
     def values(self, corners: Corners, remaining: Array | float) -> Array:
         """The parameters (M,) where a share of the path is ``remaining``, short of the next knot."""
@@ -100,7 +100,7 @@ class Knot(NamedTuple):
 
 
 def _looking_ahead(knot: Knot, corners: Corners) -> Knot:
-    """The same with its `odds` and `index` found."""
+    """The same with its next knot found."""
     swept, edge = knot.tableau.swept, knot.within_edges(corners, knot.target)
     excess = knot.target - edge
     gap = jnp.where(excess > 0, edge - knot.free, knot.free - edge) + ~swept * knot.remaining * corners.leeway
@@ -108,18 +108,19 @@ def _looking_ahead(knot: Knot, corners: Corners) -> Knot:
     # What has no kink or limit to rest on always enters, so that the tableau shows whether it is determined.
     adrift = ~swept & (knot.held > corners.lower) & (knot.held < corners.upper) & ((knot.held != 0) | (corners.l1 == 0))
     odds = jnp.where(adrift, 0, odds)
-    index = lax.argmin(odds, 0, jnp.int32)
-    return knot._replace(odds=odds[index], index=index, edge=edge[index])
+    which = lax.argmin(odds, 0, jnp.int32)
+    return knot._replace(odds=odds[which], which=which, edge=edge[which])
 
 
 def _next(knot: Knot, corners: Corners) -> Knot:
     """Go to the next knot, and sweep its parameter in or out."""
-    (matrix, swept, scale, damping), j = knot.tableau, knot.index
+    (matrix, swept, scale, damping), j = knot.tableau, knot.which
     here, row, leaves = jnp.arange(len(swept)) == j, matrix.row(j), swept[j]
     # A pivot that rounding or negative curvature has spoilt is mended, as if by more damping.
     pivot, direction = jnp.where(leaves, row[j] - 2, jnp.maximum(jnp.abs(row[j]), damping[j])), jnp.where(leaves, -1, 1)
     row = jnp.where(here, pivot - direction, row)
 
+    # What the held quantity must give up to stop the free one at its edge, and what that does to all the others.
     excess, units, share = knot.target[j] - knot.edge, jnp.where(swept, 1 / scale, scale), 1 / (1 + knot.odds)
     change, remaining = excess / units[j] / pivot, share * knot.remaining
     target = jnp.where(here, knot.held[j] + direction * change / units[j], knot.target - change * row * units)
@@ -151,8 +152,8 @@ def follow(
     def step(state: tuple[Knot, Any, Array]) -> tuple[Knot, Any, Array]:
         return _next(state[0], corners), visit(*state[:2]), state[2] + 1
 
-    # With no matrix product in it, XLA compiles the inner loop to one kernel.
     def leg(state: tuple[Knot, Any, Array]) -> tuple[Knot, Any, Array]:
+        """Steps for as long as their updates can be saved up."""
         tableau = state[0].tableau._replace(matrix=state[0].tableau.matrix.with_room())
         state = state[0]._replace(tableau=tableau), *state[1:]
         return lax.while_loop(lambda state: unfinished(state) & state[0].tableau.matrix.has_room, step, state)

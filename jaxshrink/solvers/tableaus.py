@@ -73,4 +73,4 @@ def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndar
 
 def _count(penalty: Penalty) -> int:
     """How many parameters come before those at the end that are pinned, which cost nothing."""
-    return 1 + np.flatnonzero(~penalty.pinned).max(initial=0)
+    return 1 + int(np.flatnonzero(~penalty.pinned).max(initial=0))

@@ -10,17 +10,7 @@ from jaxshrink.arrays import namespace
 SMALL = 64  # rows up to which an update is made at once
 LARGE = 400  # rows from which a matrix no longer stays in a core's cache
 SAVED = 64  # updates that are saved up, and fewer in a small matrix
-STRIDE = 8  # rows that are added in one pass
-
-
-def _combined(matrix: Array, order: Array, values: Array, count: Array) -> Array:
-    """``values @ matrix[order]``, where only the first ``count`` values are not 0."""
-
-    def add(step: Array, total: Array) -> Array:
-        own = zip(*(lax.dynamic_slice_in_dim(part, STRIDE * step, STRIDE) for part in (values, order)), strict=True)
-        return total + sum(value * matrix[row] for value, row in own)
-
-    return lax.fori_loop(0, -(-count // STRIDE), add, jnp.zeros_like(matrix[0]))
+STRIDE = 8  # rows that `symmetric_product` adds in one pass
 
 
 def symmetric_product(matrix: Array, vector: Array) -> Array:
@@ -29,7 +19,12 @@ def symmetric_product(matrix: Array, vector: Array) -> Array:
     def skipping() -> Array:
         order = lax.top_k((vector != 0).astype(jnp.float32), len(vector))[1]
         values, order = (jnp.pad(part, (0, STRIDE)) for part in (vector[order], order))
-        return _combined(matrix, order, values, jnp.count_nonzero(vector))
+
+        def add(step: Array, total: Array) -> Array:
+            own = zip(*(lax.dynamic_slice_in_dim(part, STRIDE * step, STRIDE) for part in (values, order)), strict=True)
+            return total + sum(value * matrix[row] for value, row in own)
+
+        return lax.fori_loop(0, -(-jnp.count_nonzero(vector) // STRIDE), add, jnp.zeros_like(vector))
 
     if len(matrix) < LARGE:
         return matrix @ vector

@@ -73,7 +73,7 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
         fits.append([_non_zero(attempts[lane], m) for lane in range(n_lanes)])
     thetas, used = _assembled(fits, m)
     fields = thetas, *map(np.hstack, zip(*verdicts, strict=True))
-    return Solution(*(field[:, : len(lams)] for field in fields), used=used)
+    return Solution(*(field[:, : len(lams)] for field in fields))._replace(used=used)
 
 
 def _non_zero(attempt: Attempt, m: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxshrink import printing
-from jaxshrink.arrays import fetched
-from jaxshrink.arrays import widened
+from jaxshrink.arrays import fetched, widened
 from jaxshrink.errors import InputError, Status
 from jaxshrink.fitting import engine
 from jaxshrink.fitting.engine import Estimates
