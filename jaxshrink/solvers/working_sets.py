@@ -1,5 +1,6 @@
 """Sparse fits on many columns: solve on the likely ones, then check all columns of all lanes in one product."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -41,7 +42,7 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
     exact, together = jax.tree.map(jnp.asarray, (rows, lanes))
     coarse = screening.coarsened(exact, lanes.penalty) if len(spans) > 2 else exact
     position = fetched(screening.begin(exact, together, spans[0, -2]))
-    size = min(n, SIZES[1])  # most paths never outgrow it, and so are compiled once
+    size = min(n, SIZES[1] // math.prod(rows.likelihood.eta_shape))  # most paths keep it, and so are compiled once
     side_by_side = settings.side_by_side and n_lanes > 1 and _method(rows, lanes.penalty) is Factored
     apart, attempts, legacies = unstacked(lanes), dict[int, Attempt](), dict[int, hasty.Legacy | None]()
 
