@@ -200,23 +200,23 @@ def _on_rows(lane: Lane, rows: Rows, resolution: Array, lams: Array, settings: S
 
 
 def _by_newton(loss: Loss, lane: Lane, lams: Array, settings: Settings) -> Solution:
-    walker = partial(walk, method=_method(loss, lane.penalty, settings))
-    return _for_each_response(walker, loss, lane, lams, settings)
+    """Side by side, the grid is cut into as many strands as memory allows."""
+    walker, size = partial(walk, method=_method(loss, lane.penalty, settings)), lane.start[0].size
+    footprint = size * max(size, loss.responses[0].shape[-1]) * len(lane.start)
+    strands = min(len(lams), max(1, BATCH_ENTRIES // footprint)) if settings.side_by_side else 1
+    return _for_each_response(walker, loss, lane, lams, settings, strands)
 
 
 def _for_each_response(
-    walker: Callable[..., Solution], loss: Loss, lane: Lane, lams: Array, settings: Settings
+    walker: Callable[..., Solution], loss: Loss, lane: Lane, lams: Array, settings: Settings, strands: int = 1
 ) -> Solution:
-    """The fits (R, L, ...). Side by side, the grid is cut into as many strands as memory allows."""
-    starts, size = lane.start, lane.start[0].size
-    footprint = size * max(size, loss.responses[0].shape[-1]) * len(starts)
-    strands = min(len(lams), max(1, BATCH_ENTRIES // footprint)) if settings.side_by_side else 1
+    """The fits (R, L, ...)."""
 
     def solve_response(own: tuple[tuple[Array, ...], Array]) -> Solution:
         down = partial(walker, loss.for_response(*own[0]), lane.penalty, start=own[1], settings=settings)
         return down(lams) if strands == 1 else _braided(jax.vmap(down)(_strands(lams, strands)), len(lams))
 
-    responses = loss.responses, starts
+    responses = loss.responses, lane.start
     return jax.vmap(solve_response)(responses) if settings.side_by_side else in_turn(solve_response, responses)
 
 

@@ -36,7 +36,10 @@ COARSE_ATTEMPTS = 3  # after which a set that still falls short may only be in d
 
 
 def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, largest: int) -> Solution:
-    """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns."""
+    """The fits (F, L, ...) of one response, on sets that grow with the active set up to ``largest`` columns.
+
+    They come on the columns that are `Solution.used`.
+    """
     (m, n), n_lanes, verdicts, fits = rows.columns.shape, len(lanes.start), [], []
     spans = _spans(np.asarray(lams), SPAN * (1 + (n <= SIZES[0])))  # with so few rows, a set has room to spare
     exact, together = jax.tree.map(jnp.asarray, (rows, lanes))
@@ -60,7 +63,7 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
                 attempts.update(enumerate(unstacked(each(_solve_on_set, *own, side_by_side=True))))
             else:
                 list(on_threads(partial(attempt_alone, position, place, size), np.flatnonzero(short).tolist()))
-            attempt = _widened([attempts[lane] for lane in range(n_lanes)], largest, m)
+            attempt = _of_one_size([attempts[lane] for lane in range(n_lanes)], largest, m)
             screen = coarse if count < COARSE_ATTEMPTS else exact
             attempt, gradients = screening.review(screen, together, attempt, span[:-1], settings.tol)
             solution = fetched(attempt.solution)
@@ -155,7 +158,7 @@ def _next_sets(
     return position._replace(priority=priority), size
 
 
-def _widened(attempts: list[Attempt], size: int, past: int) -> Attempt:
+def _of_one_size(attempts: list[Attempt], size: int, past: int) -> Attempt:
     """All lanes' attempts on sets of one ``size``, so that what follows them is compiled once."""
     first = attempts[0].solution.theta
     thetas = np.zeros((len(attempts), *first.shape[:-1], size), first.dtype)
