@@ -10,7 +10,7 @@ from sklearn.linear_model import lars_path
 
 import jaxshrink as js
 from jaxshrink.fitting import failures
-from jaxshrink.solvers import hasty, screening, tableaus, working_sets
+from jaxshrink.solvers import gradients, hasty, screening, tableaus, working_sets
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
@@ -59,6 +59,16 @@ def test_long_paths_are_optimal_in_every_fold(rng, no_retries, family, n, p, l1_
         for lam, coef, intercept in zip(lams * kept.mean(), coefs, intercepts, strict=True):
             penalties = {"l1": lam * l1_ratio, "l2": lam * (1 - l1_ratio)}
             assert violation(X[kept], y[kept], coef, intercept, **penalties, mean=mean) < 2.1e-6
+
+
+@pytest.mark.parametrize("n", [50, 3_001])
+def test_gradients_by_blocks_count_each_row_once(rng, x64, n):
+    columns, y, offset = rng.normal(size=(9, n)), rng.integers(3, size=n), rng.normal(size=(3, n))
+    weights, thetas = rng.random((2, n)), rng.normal(size=(2, 4, 3, 9))
+    found, terms = gradients.of_all(Rows(js.Multinomial(3), columns, 1.0 * y, weights[0], offset), weights, thetas)
+    slopes = weights[:, None, None] * (softmax(thetas @ columns + offset, axis=2) - np.eye(3)[:, y])
+    np.testing.assert_allclose(found, slopes @ columns.T, atol=1e-10)
+    np.testing.assert_allclose(terms, np.abs(slopes).sum(-1))
 
 
 @pytest.mark.parametrize(("n", "p"), [(200, 50), (100, 110), (500, 450)])

@@ -17,7 +17,7 @@ from jax import Array, lax
 from jaxshrink import progress
 from jaxshrink.arrays import fetched, selected, stacked, unstacked
 from jaxshrink.errors import Status
-from jaxshrink.solvers import tableaus
+from jaxshrink.solvers import gradients, tableaus
 from jaxshrink.solvers.batching import on_threads
 from jaxshrink.solvers.certificate import (
     Settings,
@@ -42,7 +42,6 @@ PATIENCE = 30  # steps at one lam, after which a lane is better off with Hessian
 
 
 class _Lane(NamedTuple):
-    weights: Array
     penalty: Penalty
     hessian: Array  # (M, M), of the objective's smooth part
 
@@ -78,10 +77,12 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
                 lane = np.argmax(busy.any(1) * (1 + front[:, 0]))
                 curvatures = rows.visible_curvatures(latest[lane, front[lane, 0], 0])
                 hessians = task.hessians(np.maximum(curvatures, 0) if classes == 1 else curvatures)
-                lanes, models = _factored(_Lane(weights, penalties, hessians), fetched(members.theta), own_lams)
+                lanes, models = _factored(_Lane(penalties, hessians), fetched(members.theta), own_lams)
                 waste, best_gain = 0.0, 1.0
             headings = _headings(latest, front, np.minimum(place, length - 1))
-            members, models = _step(rows, lanes, members, models, own_lams, steps == 0, headings, settings)
+            members, models, trials = _propose(lanes, members, models, own_lams, steps == 0, headings, settings)
+            outcomes = trials, *gradients.of_all(rows, weights, trials)
+            members = _judge(settings.tol, lanes, members, *outcomes, own_lams, steps == 0)
             theta, gradient, kkt, gain = fetched((members.theta, members.point.gradient, members.kkt, members.gain))
             latest[np.nonzero(busy)[0], place[busy]] = np.stack([theta, gradient], axis=2)[busy]
             front = np.maximum(front, np.max(busy * place, axis=1, keepdims=True))
@@ -147,8 +148,7 @@ def _with_priors(lane: _Lane, theta: Array, lam: Array) -> Array:
 
 
 @partial(jax.jit, donate_argnames="models")
-def _step(
-    rows: Rows,
+def _propose(
     lanes: _Lane,
     members: _Member,
     models: Factored,
@@ -156,11 +156,11 @@ def _step(
     is_new: Array,
     headings: Array,
     settings: Settings,
-) -> tuple[_Member, Factored]:
-    """One step of every member. Only those whose active set changes need to pivot."""
+) -> tuple[_Member, Factored, Array]:
+    """Every member's next trial. Only those whose active set changes need to pivot."""
     members = jax.vmap(_relayed)(members, is_new, headings)
-    trials, gradients, slacks, stays = _for_each_member(partial(_plan, settings.tol), lanes, members, models, lams)
-    problems = members, gradients, lams, slacks
+    trials, mended, slacks, stays = _for_each_member(partial(_plan, settings.tol), lanes, members, models, lams)
+    problems = members, mended, lams, slacks
 
     def pivot(lane: _Lane, model: Factored, member: _Member, *problem: Array) -> tuple[Factored, Array]:
         return model.minimize(None, lane.penalty, member.theta, *(part / member.stiffness for part in problem))
@@ -175,7 +175,7 @@ def _step(
     elif lanes.penalty.has_corners:
         queue = jnp.argsort((stays & ~is_new).ravel())
         models, trials = lax.fori_loop(0, jnp.sum(is_new | ~stays), pivot_in_turn, (models, trials))
-    return _for_each_member(partial(_judge, rows, settings.tol), lanes, members, trials, lams, is_new), models
+    return members, models, trials
 
 
 def _relayed(members: _Member, is_new: Array, headings: Array) -> _Member:
@@ -211,12 +211,15 @@ def _mended_gradient(lane: _Lane, member: _Member, lam: Array) -> Array:
     return gradients[0] + (mix @ changes - member.stiffness * (lane.hessian @ (mix @ steps))).reshape(theta.shape)
 
 
-def _judge(rows: Rows, tol: Array, lane: _Lane, member: _Member, trial: Array, lam: Array, is_new: Array) -> _Member:
+@jax.jit
+@partial(jax.vmap, in_axes=(None, 0, 0, 0, 0, 0, 0, 0))
+@partial(jax.vmap, in_axes=(None, None, 0, 0, 0, 0, 0, 0))
+def _judge(
+    tol: Array, lane: _Lane, member: _Member, trial: Array, gradient: Array, terms: Array, lam: Array, is_new: Array
+) -> _Member:
     """The member at ``trial`` if the objective is lower there, and otherwise where it was, but stiffer."""
-    rows, penalty, theta, step = rows._replace(weights=lane.weights), lane.penalty, member.theta, trial - member.theta
-    slopes = lax.optimization_barrier(rows.slopes(rows.eta(trial)))
-    terms = jnp.abs(slopes).sum(-1)
-    point = member.point._replace(gradient=rows.pulled(slopes), terms=terms.sum())
+    penalty, theta, step = lane.penalty, member.theta, trial - member.theta
+    point = member.point._replace(gradient=gradient, terms=terms.sum())
     old, new = with_prior(member.point, penalty, theta, lam), with_prior(point, penalty, trial, lam)
     before, kkt = (strict_kkt(at, penalty, where, lam, tol) for at, where in ((old, theta), (new, trial)))
     kkt += runs_off(point.gradient, terms, penalty)

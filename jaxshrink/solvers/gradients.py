@@ -1,0 +1,53 @@
+"""The gradients of many fits on the same tall rows.
+
+A CPU reads the rows once for both products: each core takes its share of them in blocks that stay in its cache.
+"""
+
+import os
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxshrink.arrays import fetched, local
+from jaxshrink.solvers.batching import on_threads
+from jaxshrink.solvers.losses import Rows
+
+CACHED = 2**16  # entries in a block's columns, linear predictors and slopes
+FEWEST = 64  # rows in a block
+
+
+def of_all(rows: Rows, weights: Array, thetas: Array) -> Any:
+    """The gradients (F, S, [K,] m) at ``thetas`` under ``weights`` (F, n), and the sizes (F, S, [K]) of their terms."""
+    if not isinstance(local(rows.columns), np.ndarray):
+        return _at_once(rows, weights, thetas)
+    m, n = rows.columns.shape
+    size = min(n, max(FEWEST, CACHED // (m + 2 * thetas.size // m) // 16 * 16))
+    shares = np.array_split(range(-(-n // size)), os.cpu_count() or 1)
+
+    def of_share(blocks: np.ndarray) -> Any:
+        return fetched(_by_blocks(rows, weights, thetas, blocks[0], blocks[-1] + 1, size))
+
+    return jax.tree.map(lambda *parts: sum(parts), *on_threads(of_share, list(filter(len, shares))))
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(None, 0, 0))
+@partial(jax.vmap, in_axes=(None, None, 0))
+def _at_once(rows: Rows, weights: Array, theta: Array) -> tuple[Array, Array]:
+    slopes = lax.optimization_barrier(rows._replace(weights=weights).slopes(rows.eta(theta)))
+    return rows.pulled(slopes), jnp.abs(slopes).sum(-1)
+
+
+@partial(jax.jit, static_argnums=5)
+def _by_blocks(rows: Rows, weights: Array, thetas: Array, first: Array, last: Array, size: int) -> tuple[Array, Array]:
+    def add(block: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        start = jnp.minimum(block * size, len(rows.y) - size)
+        is_new = start + jnp.arange(size) >= block * size  # the last block overlaps the one before
+        *fields, own = (lax.dynamic_slice_in_dim(field, start, size, axis=-1) for field in (*rows[1:], weights))
+        return jax.tree.map(jnp.add, totals, _at_once(Rows(rows.likelihood, *fields), own * is_new, thetas))
+
+    return lax.fori_loop(first, last, add, (jnp.zeros_like(thetas), jnp.zeros_like(thetas[..., 0])))
