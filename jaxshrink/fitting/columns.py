@@ -33,28 +33,23 @@ def location_and_spread(values: Any, weights: Any, centred: bool) -> tuple[Any, 
     relative = values - reference
     # NumPy is several times slower under a mask, and twice as slow with a new array for each step.
     counted = relative if xp is np and present.all() else xp.where(present, relative, 0)
-    reach = constant(xp.maximum(counted.max(0), -counted.min(0)))
+    reach = constant(np.maximum(counted.max(0), -counted.min(0)) if xp is np else abs(counted).max(0))
     is_constant = reach <= 4 * xp.finfo(values.dtype).eps * abs(reference)
     reach = xp.where(is_constant, 1, reach)
     relative /= reach
     relative = tamed(relative, present)
-    shift = _weighted_sum(weights, relative) * centred
+    shift = weights @ relative * centred
     relative -= shift
     relative **= 2
-    variance = _weighted_sum(weights, relative)
+    variance = weights @ relative
     return reference + shift * reach, Spread(reach * xp.sqrt(xp.where(is_constant, 1, variance)), is_constant)
 
 
 def row_of(values: Any, index: Any) -> Any:
-    """``values[index]``. In JAX that would gather sharded rows, which a sum does not."""
-    if namespace(values, index) is np:
+    """``values[index]``. That would gather sharded rows, which a sum does not."""
+    if namespace(values, index) is np or jax.device_count() == 1:
         return values[index]
     return jnp.sum(values, axis=0, where=(jnp.arange(len(values)) == index)[:, None])
-
-
-def _weighted_sum(weights: Any, values: Any) -> Any:
-    """XLA would store ``values`` for a product, and does not for a sum."""
-    return weights @ values if namespace(weights, values) is np else jnp.sum(weights[:, None] * values, axis=0)
 
 
 def tamed(values: Any, present: Any, size: Any = 1) -> Any:

@@ -66,10 +66,16 @@ def spoil(values: Array, failed: Array, inputs: Any) -> Array:
     ``0 * nan``. The transpose here lets 0 through.
     """
     failed = jnp.broadcast_to(jnp.reshape(failed, failed.shape + (1,) * (values.ndim - failed.ndim)), values.shape)
-    anchor = sum(jnp.sum(leaf - lax.stop_gradient(leaf), where=jnp.isfinite(leaf)) for leaf in jax.tree.leaves(inputs))
+
+    def gap(anchor: Array) -> Array:
+        moves = (jnp.sum(leaf - lax.stop_gradient(leaf), where=jnp.isfinite(leaf)) for leaf in jax.tree.leaves(inputs))
+        return anchor - jnp.asarray(sum(moves), values.dtype)
+
+    # A 0 that moves with every input. As a root, it reads none of them until it is differentiated.
+    anchor = as_root(jnp.zeros((), values.dtype), gap, lambda _, target: target)
     return lax.custom_linear_solve(
         lambda x: x,
-        jnp.where(failed, jnp.asarray(anchor, values.dtype), values),
+        jnp.where(failed, anchor, values),
         solve=lambda _, x: jnp.where(failed, jnp.nan, x),
         transpose_solve=lambda _, x: jnp.where(failed & (x != 0), jnp.nan, x),
     )
