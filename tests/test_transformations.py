@@ -33,6 +33,22 @@ def test_jitted_and_eager_calls_agree_and_trace_once(rng, x64):
         assert_array_equal(traced.predict(X, kind="class"), eager.predict(X, kind="class"))
 
 
+@pytest.mark.parametrize("batching", ["sequential", "vmap"])
+def test_nested_vmaps_of_tables_and_of_a_value_that_a_model_closes_over(rng, x64, batching):
+    def fit(power, X, y):
+        class Tempered(js.Likelihood):
+            def log_prob(self, eta, y):
+                return power * (y * eta - jnp.logaddexp(0, eta))
+
+        result = js.path(X, y, Tempered(), js.LaplacePrior(), lams=np.array([9.0, 2]), batching=batching)[1]
+        return result.coef, result.intercept
+
+    powers, tables = np.array([0.5, 3]), [classification(rng) for _ in range(3)]
+    fits = jax.vmap(jax.vmap(fit, (None, 0, 0)), (0, None, None))(powers, *map(np.stack, zip(*tables, strict=True)))
+    for i, j in np.ndindex(2, 3):
+        assert oracles.violation(*tables[j], *(part[i, j] for part in fits), l1=2 / powers[i], mean=expit) < 1e-6
+
+
 def test_one_failure_stays_in_its_lane(x64):
     x = np.arange(4.0)
     ys = jnp.array([[0.0, 1, 0, 1], [0, 0, 1, 1], [0, jnp.nan, 0, 1]])

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from threadpoolctl import ThreadpoolController
 
 from jaxshrink import progress
@@ -83,6 +84,15 @@ def on_threads(function: Callable[[Any], Any], items: Sequence[Any], worthwhile:
 def in_turn(function: Callable[[Any], Any], items: Any) -> Any:
     """``lax.map``, but for a single item with no loop, which is slow to differentiate and to compile."""
     return stacked([function(first(items))]) if len(jax.tree.leaves(items)[0]) == 1 else lax.map(function, items)
+
+
+def unbatched(loop: Callable[[], Any], side_by_side: bool) -> Any:
+    """``loop()``, which a caller's ``vmap`` also takes in turn, unless its batch may be spread over several devices."""
+    if side_by_side or jax.device_count() > 1:
+        return loop()
+    program, shapes = jax.make_jaxpr(loop, return_shape=True)()  # only arguments can be batched, and not closures
+    results = sequential_vmap(partial(jax.core.eval_jaxpr, program.jaxpr))(program.consts)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
