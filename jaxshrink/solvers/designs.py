@@ -50,8 +50,9 @@ class Runs(NamedTuple):
             slots[:], slots.ravel()[place] = 0, entries
             return slots
 
-        row = laid_out(np.repeat(np.arange(len(runs), dtype=np.uint32), runs), slice(runs.sum()), CHUNK)
-        column, value = (laid_out(own, place, RUN, CHUNK) for own in (matrix.indices.astype(np.uint32), matrix.data))
+        index = np.uint16 if max(matrix.shape) < 2**16 else np.uint32  # reading the entries is the cost
+        row = laid_out(np.repeat(np.arange(len(runs), dtype=index), runs), slice(runs.sum()), CHUNK)
+        column, value = (laid_out(own, place, RUN, CHUNK) for own in (matrix.indices.astype(index), matrix.data))
         return jax.device_put(cls(row, column, value, np.int32(used)))
 
     def in_scipy(self, shape: tuple[int, int]) -> scipy.sparse.csr_array:
@@ -59,7 +60,7 @@ class Runs(NamedTuple):
         count = np.count_nonzero(value.any(1))
         ends = RUN * np.searchsorted(row.ravel()[:count], np.arange(shape[0] + 1))
         value, column = (field.swapaxes(1, 2).ravel()[: RUN * count] for field in (value, column))
-        return scipy.sparse.csr_array((value, column.view(np.int32), ends), shape)
+        return scipy.sparse.csr_array((value, column.astype(np.int32), ends), shape)
 
     def times(self, vectors: Array, length: int) -> Array:
         """The matrix, of ``length`` rows, times ``vectors`` (columns, ...)."""
