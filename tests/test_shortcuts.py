@@ -10,7 +10,7 @@ from sklearn.linear_model import lars_path
 
 import jaxshrink as js
 from jaxshrink.fitting import failures
-from jaxshrink.solvers import gradients, hasty, screening, tableaus, working_sets
+from jaxshrink.solvers import hasty, screening, tableaus, tall, working_sets
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
@@ -62,10 +62,11 @@ def test_long_paths_are_optimal_in_every_fold(rng, no_retries, family, n, p, l1_
 
 
 @pytest.mark.parametrize("n", [50, 3_001])
-def test_gradients_by_blocks_count_each_row_once(rng, x64, n):
+def test_gradients_by_blocks_count_each_row_once(rng, x64, monkeypatch, n):
+    monkeypatch.setattr(tall, "LARGE", 0)
     columns, y, offset = rng.normal(size=(9, n)), rng.integers(3, size=n), rng.normal(size=(3, n))
     weights, thetas = rng.random((2, n)), rng.normal(size=(2, 4, 3, 9))
-    found, terms = gradients.of_all(Rows(js.Multinomial(3), columns, 1.0 * y, weights[0], offset), weights, thetas)
+    found, terms = tall.gradients(Rows(js.Multinomial(3), columns, 1.0 * y, weights[0], offset), weights, thetas)
     slopes = weights[:, None, None] * (softmax(thetas @ columns + offset, axis=2) - np.eye(3)[:, y])
     np.testing.assert_allclose(found, slopes @ columns.T, atol=1e-10)
     np.testing.assert_allclose(terms, np.abs(slopes).sum(-1))

@@ -11,6 +11,7 @@ from scipy.special import expit
 from simulated import classification, regression
 
 import jaxshrink as js
+from jaxshrink.fitting.columns import location_and_spread
 
 LAMS = np.array([3.0, 20, 0.5])
 
@@ -33,8 +34,8 @@ def test_jitted_and_eager_calls_agree_and_trace_once(rng, x64):
         assert_array_equal(traced.predict(X, kind="class"), eager.predict(X, kind="class"))
 
 
-@pytest.mark.parametrize("batching", ["sequential", "vmap"])
-def test_nested_vmaps_of_tables_and_of_a_value_that_a_model_closes_over(rng, x64, batching):
+@pytest.mark.parametrize(("batching", "n"), [("sequential", 80), ("sequential", 1_000), ("vmap", 80)])
+def test_nested_vmaps_of_tables_and_of_a_value_that_a_model_closes_over(rng, x64, batching, n):
     def fit(power, X, y):
         class Tempered(js.Likelihood):
             def log_prob(self, eta, y):
@@ -43,10 +44,23 @@ def test_nested_vmaps_of_tables_and_of_a_value_that_a_model_closes_over(rng, x64
         result = js.path(X, y, Tempered(), js.LaplacePrior(), lams=np.array([9.0, 2]), batching=batching)[1]
         return result.coef, result.intercept
 
-    powers, tables = np.array([0.5, 3]), [classification(rng) for _ in range(3)]
+    powers, tables = np.array([0.5, 3]), [classification(rng, n) for _ in range(3)]
     fits = jax.vmap(jax.vmap(fit, (None, 0, 0)), (0, None, None))(powers, *map(np.stack, zip(*tables, strict=True)))
     for i, j in np.ndindex(2, 3):
         assert oracles.violation(*tables[j], *(part[i, j] for part in fits), l1=2 / powers[i], mean=expit) < 1e-6
+
+
+@pytest.mark.parametrize("count", [0, 601])
+def test_any_number_of_tiny_fits_come_back_in_their_order(rng, x64, count):
+    x, ys = np.linspace(-1, 1, 20), rng.normal(size=(count, 20))
+    slopes = jax.vmap(lambda y: js.fit(x, y, prior=js.LaplacePrior(scale=1), lam=1).coef[0])(ys)
+    assert_allclose(slopes, oracles.soft_threshold(ys @ x, 1) / (x @ x), atol=1e-9)
+
+
+def test_float32_keeps_the_spread_of_millions_of_rows(rng):
+    x = np.float32(rng.random(2_000_000) < 0.3)
+    sd = jax.jit(lambda X: location_and_spread(X, jnp.full(len(X), 1 / len(X)), True)[1].sd)(np.c_[x, x, x])
+    assert_allclose(sd, x.std(dtype=float), rtol=1e-4)
 
 
 def test_one_failure_stays_in_its_lane(x64):

@@ -38,10 +38,10 @@ def location_and_spread(values: Any, weights: Any, centred: bool) -> tuple[Any, 
     reach = xp.where(is_constant, 1, reach)
     relative /= reach
     relative = tamed(relative, present)
-    shift = weights @ relative * centred
+    shift = _weighted_sum(weights, relative) * centred
     relative -= shift
     relative **= 2
-    variance = weights @ relative
+    variance = _weighted_sum(weights, relative)
     return reference + shift * reach, Spread(reach * xp.sqrt(xp.where(is_constant, 1, variance)), is_constant)
 
 
@@ -50,6 +50,11 @@ def row_of(values: Any, index: Any) -> Any:
     if namespace(values, index) is np or jax.device_count() == 1:
         return values[index]
     return jnp.sum(values, axis=0, where=(jnp.arange(len(values)) == index)[:, None])
+
+
+def _weighted_sum(weights: Any, values: Any) -> Any:
+    """XLA's product adds the rows one by one, which in float32 loses 0.5% over millions of them. Its sum does not."""
+    return weights @ values if namespace(weights, values) is np else jnp.sum(weights[:, None] * values, axis=0)
 
 
 def tamed(values: Any, present: Any, size: Any = 1) -> Any:

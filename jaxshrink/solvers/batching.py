@@ -12,13 +12,15 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 from threadpoolctl import ThreadpoolController
 
 from jaxshrink import progress
 from jaxshrink.arrays import fetched, first, is_traced, stacked, unstacked
 
 SMALL = 2**15  # entries in a lane's arguments
+TINY = 2**13  # the same, under which a loop takes longer to launch its operations than to run them
+ABREAST = 256  # such loops that stay in cache together
 
 _limiting = Lock()
 
@@ -86,13 +88,33 @@ def in_turn(function: Callable[[Any], Any], items: Any) -> Any:
     return stacked([function(first(items))]) if len(jax.tree.leaves(items)[0]) == 1 else lax.map(function, items)
 
 
-def unbatched(loop: Callable[[], Any], side_by_side: bool) -> Any:
-    """``loop()``, which a caller's ``vmap`` also takes in turn, unless its batch may be spread over several devices."""
+def piecemeal(loop: Callable[[], Any], side_by_side: bool) -> Any:
+    """``loop()``, whose batch under a caller's ``vmap`` is also taken in turn, unless several devices may share it."""
     if side_by_side or jax.device_count() > 1:
         return loop()
     program, shapes = jax.make_jaxpr(loop, return_shape=True)()  # only arguments can be batched, and not closures
-    results = sequential_vmap(partial(jax.core.eval_jaxpr, program.jaxpr))(program.consts)
+    batchable = _in_groups if sum(map(np.size, program.consts)) < TINY else sequential_vmap
+    results = batchable(partial(jax.core.eval_jaxpr, program.jaxpr))(program.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _in_groups(function: Callable[[list[Any]], list[Any]]) -> Callable[[list[Any]], list[Any]]:
+    """As ``sequential_vmap``, but up to `ABREAST` at a time. The groups have one size, and so are compiled once."""
+    grouped = custom_vmap(function)
+
+    @grouped.def_vmap
+    def _(count: int, mapped: list[list[bool]], values: list[Any]) -> tuple[list[Any], list[bool]]:
+        groups = 1 + count // ABREAST
+        index = np.resize(np.arange(count), (groups, -(-count // groups)))
+        batched = jax.vmap(function, ([0 if is_mapped else None for is_mapped in mapped[0]],))
+
+        def of_group(some: Any) -> list[Any]:
+            return batched([own[some] if is_mapped else own for own, is_mapped in zip(values, mapped[0], strict=True)])
+
+        results = [own.reshape(index.size, *own.shape[2:])[:count] for own in in_turn(of_group, index)]
+        return results, [True] * len(results)
+
+    return grouped
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -14,7 +14,7 @@ from jax import Array
 from jaxshrink.arrays import first, is_traced, namespace, stacked, unstacked, widened
 from jaxshrink.errors import Status
 from jaxshrink.solvers import bases, direct, lasso, team, working_sets
-from jaxshrink.solvers.batching import each, in_turn, serial_blas, unbatched
+from jaxshrink.solvers.batching import each, in_turn, piecemeal, serial_blas
 from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict
 from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.factored import Factored
@@ -216,7 +216,7 @@ def _for_each_response(
         down = partial(walker, loss.for_response(*own[0]), lane.penalty, start=own[1], settings=settings)
         if strands > 1:
             return _braided(jax.vmap(down)(_strands(lams, strands)), len(lams))
-        return unbatched(partial(down, lams), settings.side_by_side)
+        return piecemeal(partial(down, lams), settings.side_by_side)
 
     responses = loss.responses, lane.start
     return jax.vmap(solve_response)(responses) if settings.side_by_side else in_turn(solve_response, responses)

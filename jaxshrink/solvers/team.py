@@ -17,7 +17,7 @@ from jax import Array, lax
 from jaxshrink import progress
 from jaxshrink.arrays import fetched, selected, stacked, unstacked
 from jaxshrink.errors import Status
-from jaxshrink.solvers import gradients, tableaus
+from jaxshrink.solvers import tableaus, tall
 from jaxshrink.solvers.batching import on_threads
 from jaxshrink.solvers.certificate import (
     Settings,
@@ -62,7 +62,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     count, classes = len(start), start[0].size // start.shape[-1]
     size = max(1, min(WIDTH // (count * classes), length // 12, ROOM // (count * start[0].size ** 2)))
     rows, weights, penalties = jax.device_put((task.rows.for_response(task.rows.y[0]), *task.lanes[:2]))
-    members = _begin(rows, weights, start, size)
+    members, step = _begin(rows, weights, start, size), _step if tall.takes_blocks(rows) else _compiled_step
     latest = np.zeros((count, length, 2, *start.shape[1:]), lams.dtype)  # theta at each lam, and its gradient
     latest[:, 0, 0] = start
     kkts, front = np.full((count, length), np.inf, lams.dtype), np.zeros((count, 1), int)
@@ -80,9 +80,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
                 lanes, models = _factored(_Lane(penalties, hessians), fetched(members.theta), own_lams)
                 waste, best_gain = 0.0, 1.0
             headings = _headings(latest, front, np.minimum(place, length - 1))
-            members, models, trials = _propose(lanes, members, models, own_lams, steps == 0, headings, settings)
-            outcomes = trials, *gradients.of_all(rows, weights, trials)
-            members = _judge(settings.tol, lanes, members, *outcomes, own_lams, steps == 0)
+            members, models = step(rows, weights, lanes, members, models, own_lams, steps == 0, headings, settings)
             theta, gradient, kkt, gain = fetched((members.theta, members.point.gradient, members.kkt, members.gain))
             latest[np.nonzero(busy)[0], place[busy]] = np.stack([theta, gradient], axis=2)[busy]
             front = np.maximum(front, np.max(busy * place, axis=1, keepdims=True))
@@ -145,6 +143,24 @@ def _factored(lanes: _Lane, thetas: np.ndarray, lams: np.ndarray) -> tuple[_Lane
 @jax.vmap
 def _with_priors(lane: _Lane, theta: Array, lam: Array) -> Array:
     return lane.hessian + lane.penalty.smooth_hessian(theta, lam)
+
+
+def _step(
+    rows: Rows,
+    weights: Array,
+    lanes: _Lane,
+    members: _Member,
+    models: Factored,
+    lams: Any,
+    is_new: Any,
+    headings: Any,
+    settings: Settings,
+) -> tuple[_Member, Factored]:
+    members, models, trials = _propose(lanes, members, models, lams, is_new, headings, settings)
+    return _judge(settings.tol, lanes, members, trials, *tall.gradients(rows, weights, trials), lams, is_new), models
+
+
+_compiled_step = jax.jit(_step, donate_argnames="models")
 
 
 @partial(jax.jit, donate_argnames="models")

@@ -14,7 +14,7 @@ from jaxshrink import progress
 from jaxshrink.arrays import fetched, local, stacked, unstacked
 from jaxshrink.errors import Status
 from jaxshrink.solvers import hasty, screening
-from jaxshrink.solvers.batching import each, on_threads, unbatched
+from jaxshrink.solvers.batching import each, on_threads, piecemeal
 from jaxshrink.solvers.certificate import Settings, Solution
 from jaxshrink.solvers.designs import SparseColumns, product
 from jaxshrink.solvers.factored import Factored
@@ -211,5 +211,5 @@ def _walk(
     rows: Rows, penalty: Penalty, lams: Array, start: Array, settings: Settings, method: type[Model]
 ) -> tuple[Solution, Array]:
     loss = rows.condensed() if method is Factored else rows
-    solution = unbatched(partial(walk, loss, penalty, lams, start, settings, method), settings.side_by_side)
+    solution = piecemeal(partial(walk, loss, penalty, lams, start, settings, method), settings.side_by_side)
     return solution, rows.eta(solution.theta)

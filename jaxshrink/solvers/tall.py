@@ -1,6 +1,6 @@
 """The gradients of many fits on the same tall rows.
 
-A CPU reads the rows once for both products: each core takes its share of them in blocks that stay in its cache.
+A CPU reads large columns once for both products. Each core takes its share of the rows, in blocks that stay in cache.
 """
 
 import os
@@ -16,13 +16,18 @@ from jaxshrink.arrays import fetched, local
 from jaxshrink.solvers.batching import on_threads
 from jaxshrink.solvers.losses import Rows
 
+LARGE = 2**21  # entries in the columns, under which reading them twice costs less than the blocks do
 CACHED = 2**16  # entries in a block's columns, linear predictors and slopes
 FEWEST = 64  # rows in a block
 
 
-def of_all(rows: Rows, weights: Array, thetas: Array) -> Any:
+def takes_blocks(rows: Rows) -> bool:
+    return isinstance(local(rows.columns), np.ndarray) and rows.columns.size >= LARGE
+
+
+def gradients(rows: Rows, weights: Array, thetas: Array) -> Any:
     """The gradients (F, S, [K,] m) at ``thetas`` under ``weights`` (F, n), and the sizes (F, S, [K]) of their terms."""
-    if not isinstance(local(rows.columns), np.ndarray):
+    if not takes_blocks(rows):
         return _at_once(rows, weights, thetas)
     m, n = rows.columns.shape
     size = min(n, max(FEWEST, CACHED // (m + 2 * thetas.size // m) // 16 * 16))
