@@ -11,7 +11,6 @@ from scipy.special import expit
 from simulated import classification, regression
 
 import jaxshrink as js
-from jaxshrink.fitting.columns import location_and_spread
 
 LAMS = np.array([3.0, 20, 0.5])
 
@@ -57,10 +56,14 @@ def test_any_number_of_tiny_fits_come_back_in_their_order(rng, x64, count):
     assert_allclose(slopes, oracles.soft_threshold(ys @ x, 1) / (x @ x), atol=1e-9)
 
 
-def test_float32_keeps_the_spread_of_millions_of_rows(rng):
-    x = np.float32(rng.random(2_000_000) < 0.3)
-    sd = jax.jit(lambda X: location_and_spread(X, jnp.full(len(X), 1 / len(X)), True)[1].sd)(np.c_[x, x, x])
-    assert_allclose(sd, x.std(dtype=float), rtol=1e-4)
+@pytest.mark.parametrize("n", [60_000, 1_000_000])
+@pytest.mark.parametrize(("likelihood", "mean"), [(js.Gaussian(), lambda eta: eta), (js.Binomial(), expit)])
+def test_float32_sums_hold_up_on_many_sorted_rows_of_few_values(rng, n, likelihood, mean):
+    X = 1.0 * (rng.random((n, 3)) < 0.3)
+    y = 1.0 * (X @ [0.5, 0.5, 0.3] + rng.logistic(size=n) > 0)
+    X, y = X[np.argsort(y, kind="stable")], np.sort(y)
+    fit = jax.jit(lambda X, y: js.fit(X, y, likelihood, js.LaplacePrior(), lam=n / 100))(np.float32(X), np.float32(y))
+    assert oracles.violation(X, y, np.float64(fit.coef), float(fit.intercept), l1=n / 100, mean=mean) < 5e-4
 
 
 def test_one_failure_stays_in_its_lane(x64):

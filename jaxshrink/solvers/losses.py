@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxshrink.arrays import aligned, fetched, local
+from jaxshrink.arrays import aligned, fetched, local, namespace
 from jaxshrink.objectives import Likelihood
 from jaxshrink.solvers.designs import Columns, SparseColumns, class_gram, gram, squares
 
 PROBES = 8  # products with a row's Hessian that stand in for its K^2 entries
+LONG = 2**11  # terms past which a running sum in float32 may be out by more than the certificate allows
 
 
 class Point(NamedTuple):
@@ -45,6 +46,9 @@ class Rows(NamedTuple):
     def pulled(self, by_row: Array) -> Array:
         """Each column's product (m,) or (K, m) with ``by_row`` (n,) or (K, n)."""
         columns = local(self.columns)
+        if by_row.dtype == jnp.float32 and by_row.size == by_row.shape[-1] > LONG and jax.default_backend() == "cpu":
+            # XLA adds a lone vector's terms one by one, which loses digits, and a matrix's in blocks.
+            return self.pulled(namespace(by_row).vstack([by_row, by_row]))[0].reshape(*by_row.shape[:-1], -1)
         if by_row.ndim == 2 and not isinstance(columns, SparseColumns) and len(columns) > by_row.shape[1]:
             return by_row @ columns.T  # faster with the long side last
         return (columns @ by_row.T).T

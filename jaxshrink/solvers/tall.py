@@ -40,11 +40,12 @@ def gradients(rows: Rows, weights: Array, thetas: Array) -> Any:
 
 
 @jax.jit
-@partial(jax.vmap, in_axes=(None, 0, 0))
-@partial(jax.vmap, in_axes=(None, None, 0))
-def _at_once(rows: Rows, weights: Array, theta: Array) -> tuple[Array, Array]:
-    slopes = lax.optimization_barrier(rows._replace(weights=weights).slopes(rows.eta(theta)))
-    return rows.pulled(slopes), jnp.abs(slopes).sum(-1)
+def _at_once(rows: Rows, weights: Array, thetas: Array) -> tuple[Array, Array]:
+    def slopes_at(weights: Array, theta: Array) -> Array:
+        return rows._replace(weights=weights).slopes(rows.eta(theta))
+
+    slopes = lax.optimization_barrier(jax.vmap(jax.vmap(slopes_at, (None, 0)))(weights, thetas))
+    return rows.pulled(slopes.reshape(-1, len(rows.y))).reshape(thetas.shape), jnp.abs(slopes).sum(-1)
 
 
 @partial(jax.jit, static_argnums=5)
