@@ -72,6 +72,15 @@ def test_gradients_by_blocks_count_each_row_once(rng, x64, monkeypatch, n):
     np.testing.assert_allclose(terms, np.abs(slopes).sum(-1))
 
 
+def test_a_team_on_blocks_of_rows_keeps_their_weights_and_offsets(rng, no_retries, monkeypatch):
+    monkeypatch.setattr(tall, "LARGE", 0)
+    X, y, top = drawn(rng, "poisson", 20_011, 30)
+    rows = {"weights": rng.integers(3, size=len(y)), "offset": rng.normal(size=len(y)) / 4}
+    path = js.path(X, y, js.Poisson(), js.LaplacePrior(), lams=top * np.geomspace(1, 1e-3, 30), **rows)
+    for lam, coef, intercept in zip(path.lams, path.coef, path.intercept, strict=True):
+        assert violation(X, y, coef, intercept, l1=lam, mean=np.exp, **rows) < 2e-6
+
+
 @pytest.mark.parametrize(("n", "p"), [(200, 50), (100, 110), (500, 450)])
 @pytest.mark.parametrize("lower", [None, 0])
 def test_a_least_squares_path_is_the_one_that_lars_finds(rng, no_retries, n, p, lower):
