@@ -92,7 +92,8 @@ def piecemeal(loop: Callable[[], Any], side_by_side: bool) -> Any:
     """``loop()``, whose batch under a caller's ``vmap`` is also taken in turn, unless several devices may share it."""
     if side_by_side or jax.device_count() > 1:
         return loop()
-    program, shapes = jax.make_jaxpr(loop, return_shape=True)()  # only arguments can be batched, and not closures
+    # Only arguments can be batched, and not closures. Outside a jit, JAX 0.10 cannot replay some of its own functions.
+    program, shapes = jax.make_jaxpr(jax.jit(loop), return_shape=True)()
     batchable = _in_groups if sum(map(np.size, program.consts)) < TINY else sequential_vmap
     results = batchable(partial(jax.core.eval_jaxpr, program.jaxpr))(program.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
