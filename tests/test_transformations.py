@@ -66,6 +66,13 @@ def test_float32_sums_hold_up_on_many_sorted_rows_of_few_values(rng, n, likeliho
     assert oracles.violation(X, y, np.float64(fit.coef), float(fit.intercept), l1=n / 100, mean=mean) < 5e-4
 
 
+def test_float32_derivatives_of_long_sums_are_those_of_least_squares(rng):
+    X, y = regression(rng, 5_000, 3)
+    gradient = jax.grad(lambda y: js.fit(np.float32(X), y).coef[0])(np.float32(y))
+    exact = np.linalg.pinv(X - X.mean(0))[0]
+    assert_allclose(gradient, exact, atol=1e-4 * np.abs(exact).max())
+
+
 def test_one_failure_stays_in_its_lane(x64):
     x = np.arange(4.0)
     ys = jnp.array([[0.0, 1, 0, 1], [0, 0, 1, 1], [0, jnp.nan, 0, 1]])

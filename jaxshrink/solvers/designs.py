@@ -1,7 +1,7 @@
 """The standardised columns (m, n), as the solvers use them: ``@`` on either side, an index, `gram` and `squares`.
 
-They are an array, whose n rows may be sharded over devices, or `SparseColumns`. Nothing here slices or factors along
-the rows, so only sums over them pass between devices.
+They are an array, whose n rows may be sharded over devices, or `SparseColumns`. Nothing here slices or factors
+sharded rows, so only sums over them pass between devices.
 """
 
 import math
@@ -21,6 +21,8 @@ from jaxshrink.pytrees import PyTree, static
 WORKSPACE = 2**24  # the most entries in a temporary copy of some columns
 RUN = 4  # XLA gathers several times faster than it scatters, so entries are summed this many at a time first
 CHUNK = 2048  # runs in one step of a product
+LONG = 2048  # rows past which a running sum in float32 may be out by more than the certificate allows
+STRIP = 128  # rows in each running sum from there on
 
 
 def inner(values: Array, vector: Array) -> Array:
@@ -128,6 +130,26 @@ def product(thetas: Any, columns: Columns) -> Any:
     if isinstance(columns, SparseColumns):
         eta -= (flat @ np.asarray(columns.shift))[:, None]
     return eta.reshape(*thetas.shape[:-1], values.shape[1])
+
+
+def loses_digits(columns: Columns) -> bool:
+    """Whether to sum `by_strips`. On a CPU, XLA's product adds its terms one by one. Sharded rows cannot be cut."""
+    is_long = isinstance(columns, Array) and columns.dtype == jnp.float32 and columns.shape[1] > LONG
+    return is_long and jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
+def by_strips(columns: Array, by_row: Array) -> Array:
+    """``by_row @ columns.T`` (..., m), as Kahan's compensated sum of short products."""
+    m, n = columns.shape
+
+    def add(sums: tuple[Array, Array], start: Array) -> tuple[tuple[Array, Array], None]:
+        own, values = (lax.dynamic_slice_in_dim(part, start, STRIP, axis=-1) for part in (columns, by_row))
+        is_new = jnp.minimum(start, n - STRIP) + jnp.arange(STRIP) >= start  # the last overlaps the one before
+        total, term = sums[0], (own @ jnp.where(is_new, values, 0).T).T - sums[1]
+        return (total + term, total + term - total - term), None
+
+    zeros = jnp.zeros((*by_row.shape[:-1], m), columns.dtype)
+    return lax.scan(add, (zeros, zeros), jnp.arange(0, n, STRIP))[0][0]
 
 
 def gram(columns: Columns, weights: Any) -> Any:

@@ -13,12 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxshrink.arrays import aligned, fetched, local, namespace
+from jaxshrink.arrays import aligned, fetched, local
 from jaxshrink.objectives import Likelihood
-from jaxshrink.solvers.designs import Columns, SparseColumns, class_gram, gram, squares
+from jaxshrink.solvers.designs import Columns, SparseColumns, by_strips, class_gram, gram, loses_digits, squares
 
 PROBES = 8  # products with a row's Hessian that stand in for its K^2 entries
-LONG = 2**11  # terms past which a running sum in float32 may be out by more than the certificate allows
 
 
 class Point(NamedTuple):
@@ -46,9 +45,8 @@ class Rows(NamedTuple):
     def pulled(self, by_row: Array) -> Array:
         """Each column's product (m,) or (K, m) with ``by_row`` (n,) or (K, n)."""
         columns = local(self.columns)
-        if by_row.dtype == jnp.float32 and by_row.size == by_row.shape[-1] > LONG and jax.default_backend() == "cpu":
-            # XLA adds a lone vector's terms one by one, which loses digits, and a matrix's in blocks.
-            return self.pulled(namespace(by_row).vstack([by_row, by_row]))[0].reshape(*by_row.shape[:-1], -1)
+        if loses_digits(columns):
+            return by_strips(columns, by_row)
         if by_row.ndim == 2 and not isinstance(columns, SparseColumns) and len(columns) > by_row.shape[1]:
             return by_row @ columns.T  # faster with the long side last
         return (columns @ by_row.T).T
