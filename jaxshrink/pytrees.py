@@ -1,6 +1,6 @@
 """The base class that makes models and results into pytrees."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, dataclass_transform
 
 import jax
@@ -17,4 +17,23 @@ class PyTree:
 
     def __init_subclass__(cls) -> None:
         own_repr = cls.__repr__ is not object.__repr__ and not hasattr(cls.__repr__, "__wrapped__")
-        jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False, repr=not own_repr)(cls))
+        _register(dataclass(frozen=True, eq=False, repr=not own_repr)(cls))
+
+
+def _register(cls: Any) -> None:
+    """As ``register_dataclass``, under which classes with like fields compare equal and may share compiled code."""
+    statics = [own.name for own in fields(cls) if own.init and own.metadata.get("static")]
+    children = [own.name for own in fields(cls) if own.init and own.name not in statics]
+    keys = [jax.tree_util.GetAttrKey(name) for name in children]
+
+    def flatten(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(tree, name) for name in children], (cls, *(getattr(tree, name) for name in statics))
+
+    def with_keys(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        values, fixed = flatten(tree)
+        return list(zip(keys, values, strict=True)), fixed
+
+    def unflatten(fixed: Any, values: Any) -> Any:
+        return cls(**dict(zip(statics + children, (*fixed[1:], *values), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, with_keys, unflatten, flatten)

@@ -87,3 +87,9 @@ def test_a_new_density_does_not_inherit_the_least_squares_solver():
         class Bridge(js.LaplacePrior):
             def log_prob(self, coef):
                 return -(abs(coef) ** 1.5).sum()
+
+
+def test_models_with_like_fields_are_told_apart_by_the_caches_of_compiled_code():
+    assert jax.tree.structure(js.Gamma()) != jax.tree.structure(js.Poisson())
+    assert jax.tree.structure(js.LaplacePrior()) != jax.tree.structure(js.GaussianPrior())
+    assert jax.tree.structure(js.LaplacePrior(scale=1)) == jax.tree.structure(js.LaplacePrior(scale=2))
