@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from itertools import chain
-from threading import Lock
+from threading import Lock, current_thread
 from typing import Any
 
 import jax
@@ -65,7 +65,7 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
 
 def on_threads(function: Callable[[Any], Any], items: Sequence[Any], worthwhile: bool = True) -> Iterator[Any]:
     """``map(function, items)``: on all cores if ``worthwhile``, under the caller's settings of JAX and NumPy."""
-    if not worthwhile:
+    if not worthwhile or current_thread().name.startswith(__name__):  # a worker would wait for its own pool
         yield from map(function, items)
         return
     x64, device, precision = jax.enable_x64.value, jax.default_device.value, jax.default_matmul_precision.value
@@ -75,12 +75,14 @@ def on_threads(function: Callable[[Any], Any], items: Sequence[Any], worthwhile:
         with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
             return np.errstate(**errors)(function)(item)
 
-    pool = ThreadPoolExecutor(os.cpu_count())
-    try:
-        with serial_blas(len(items) > 1):
-            yield from pool.map(run, items)
-    finally:  # Compiled code cannot be interrupted, so Ctrl-C does not wait for it.
-        pool.shutdown(wait=False, cancel_futures=True)
+    with serial_blas(len(items) > 1):
+        yield from _workers(os.getpid()).map(run, items)
+
+
+@cache
+def _workers(process: int) -> ThreadPoolExecutor:
+    """A ``process``'s own threads. They are kept, as new ones take milliseconds to spread over the cores."""
+    return ThreadPoolExecutor(os.cpu_count(), __name__)
 
 
 def in_turn(function: Callable[[Any], Any], items: Any) -> Any:

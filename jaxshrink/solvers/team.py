@@ -78,6 +78,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
                 curvatures = rows.visible_curvatures(latest[lane, front[lane, 0], 0])
                 hessians = task.hessians(np.maximum(curvatures, 0) if classes == 1 else curvatures)
                 lanes, models = _factored(_Lane(penalties, hessians), fetched(members.theta), own_lams)
+                members = members._replace(stiffness=jax.device_put(np.ones_like(own_lams)))
                 waste, best_gain = 0.0, 1.0
             headings = _headings(latest, front, np.minimum(place, length - 1))
             members, models = step(rows, weights, lanes, members, models, own_lams, steps == 0, headings, settings)
@@ -199,9 +200,9 @@ def _relayed(members: _Member, is_new: Array, headings: Array) -> _Member:
     ahead = jax.tree.map(lambda part: part[jnp.argmin(members.lam)], members)
 
     def relay(own: _Member, is_new: Array, heading: Array) -> _Member:
-        now = jnp.stack([ahead.theta, ahead.point.gradient])
-        thetas, gradients = jnp.stack([now, now - heading, now - heading], axis=1)
-        return selected(is_new, ahead._replace(trail=(thetas, gradients)), own)
+        is_past = jnp.arange(3).reshape(3, *[1] * own.theta.ndim) > 0
+        trail = ahead.theta - is_past * heading[0], ahead.point.gradient - is_past * heading[1]
+        return selected(is_new, ahead._replace(trail=trail), own)
 
     return jax.vmap(relay)(members, is_new, headings)
 
