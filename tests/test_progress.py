@@ -42,8 +42,10 @@ def test_ctrl_c_does_not_wait_for_the_fits_in_flight_and_drops_the_rest(monkeypa
     def slow_fit(function, side_by_side, lanes, shared):
         started.append(lanes)
         if lanes[0] == 0:
+            release.wait(0.3)  # while the rest are queued, the garbage collector could swallow the interrupt
             os.kill(os.getpid(), signal.SIGINT)
         release.wait(60)
+        release.set()
         finished.append(lanes)
         return jax.numpy.zeros(len(lanes))
 
@@ -52,6 +54,15 @@ def test_ctrl_c_does_not_wait_for_the_fits_in_flight_and_drops_the_rest(monkeypa
     with pytest.raises(KeyboardInterrupt):
         batching.each(None, np.arange(1000), np.zeros(batching.SMALL), side_by_side=False)
     signal.signal(signal.SIGINT, previous)
+    assert list(batching.on_threads(abs, [-1, -2])) == [1, 2]
     assert finished == []
     release.set()
     assert len(started) <= os.cpu_count()
+
+
+def test_work_on_threads_can_itself_hand_out_work():
+    def total(count):
+        return sum(batching.on_threads(abs, range(count)))
+
+    counts = range(4 * os.cpu_count())
+    assert list(batching.on_threads(total, counts)) == [count * (count - 1) // 2 for count in counts]

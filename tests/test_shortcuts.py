@@ -13,6 +13,7 @@ from jaxshrink.fitting import failures
 from jaxshrink.solvers import hasty, screening, tableaus, tall, working_sets
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.losses import Rows
+from jaxshrink.solvers.task import Task
 from jaxshrink.solvers.penalty import Penalty
 
 MODELS = {
@@ -61,24 +62,36 @@ def test_long_paths_are_optimal_in_every_fold(rng, no_retries, family, n, p, l1_
             assert violation(X[kept], y[kept], coef, intercept, **penalties, mean=mean) < 2.1e-6
 
 
-@pytest.mark.parametrize("n", [50, 3_001])
-def test_gradients_by_blocks_count_each_row_once(rng, x64, monkeypatch, n):
-    monkeypatch.setattr(tall, "LARGE", 0)
+@pytest.mark.parametrize("ends", [[50], [3_001], [3, 20, 50], [1_000, 1_001, 2_990]])
+@pytest.mark.parametrize("used", [slice(None), [0, 5]])
+def test_gradients_by_blocks_count_each_row_once_in_each_lane_that_keeps_it(rng, x64, ends, used):
+    n, folds = ends[-1], tuple(map(slice, [0, *ends], ends)) if len(ends) > 1 else ()
     columns, y, offset = rng.normal(size=(9, n)), rng.integers(3, size=n), rng.normal(size=(3, n))
-    weights, thetas = rng.random((2, n)), rng.normal(size=(2, 4, 3, 9))
-    found, terms = tall.gradients(Rows(js.Multinomial(3), columns, 1.0 * y, weights[0], offset), weights, thetas)
+    weights, thetas = np.tile(rng.random(n), (1 + len(folds), 1)), np.zeros((1 + len(folds), 4, 3, 9))
+    thetas[..., used] = rng.normal(size=thetas[..., used].shape)
+    for training, fold in zip(weights[1:], folds, strict=True):
+        training[fold] = 0
+    weights /= weights.sum(1, keepdims=True)
+    rows = Rows(js.Multinomial(3), columns, 1.0 * y, weights[0], offset)
+    found, terms = tall.in_blocks(Task(rows, None, None, folds), rows, thetas)
     slopes = weights[:, None, None] * (softmax(thetas @ columns + offset, axis=2) - np.eye(3)[:, y])
-    np.testing.assert_allclose(found, slopes @ columns.T, atol=1e-10)
+    np.testing.assert_allclose(found, slopes @ columns.T, atol=1e-13)
     np.testing.assert_allclose(terms, np.abs(slopes).sum(-1))
 
 
 def test_a_team_on_blocks_of_rows_keeps_their_weights_and_offsets(rng, no_retries, monkeypatch):
     monkeypatch.setattr(tall, "LARGE", 0)
     X, y, top = drawn(rng, "poisson", 20_011, 30)
-    rows = {"weights": rng.integers(3, size=len(y)), "offset": rng.normal(size=len(y)) / 4}
-    path = js.path(X, y, js.Poisson(), js.LaplacePrior(), lams=top * np.geomspace(1, 1e-3, 30), **rows)
-    for lam, coef, intercept in zip(path.lams, path.coef, path.intercept, strict=True):
-        assert violation(X, y, coef, intercept, l1=lam, mean=np.exp, **rows) < 2e-6
+    weights, offset, folds = rng.integers(3, size=len(y)), rng.normal(size=len(y)) / 4, rng.binomial(2, 0.4, len(y))
+    lams = top * np.geomspace(1, 1e-3, 30)
+    result = js.cross_validate(
+        X, y, js.Poisson(), js.LaplacePrior(), lams=lams, folds=folds, weights=weights, offset=offset
+    )
+    paths = (result.path.coef, *result.fold_coef), (result.path.intercept, *result.fold_intercept)
+    for fold, coefs, intercepts in zip(range(-1, 3), *paths, strict=True):
+        rows = {"weights": weights * (folds != fold), "offset": offset}
+        for lam, coef, intercept in zip(lams * rows["weights"].sum() / weights.sum(), coefs, intercepts, strict=True):
+            assert violation(X, y, coef, intercept, l1=lam, mean=np.exp, **rows) < 2e-6
 
 
 @pytest.mark.parametrize(("n", "p"), [(200, 50), (100, 110), (500, 450)])

@@ -134,7 +134,7 @@ def _mean_deviances(rows: Rows, thetas: Any) -> Any:
 @jax.jit
 def _mean_deviances_at(rows: Rows, eta: Array) -> Array:
     def of_response(y: Array, etas: Array) -> Array:
-        return jax.vmap(rows.for_response(y).deviances)(etas + rows.offset).sum(-1)
+        return in_turn(lambda eta: rows.for_response(y).deviances(eta + rows.offset).sum(), etas)  # in cache
 
     return jax.vmap(of_response)(rows.y, eta)
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from itertools import chain
-from threading import Lock, current_thread
+from threading import Lock
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ TINY = 2**13  # the same, under which a loop takes longer to launch its operatio
 ABREAST = 256  # such loops that stay in cache together
 
 _limiting = Lock()
+_idle_pools: dict[int, ThreadPoolExecutor] = {}  # by process; new threads take milliseconds to spread over the cores
 
 
 @contextmanager
@@ -65,7 +66,7 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
 
 def on_threads(function: Callable[[Any], Any], items: Sequence[Any], worthwhile: bool = True) -> Iterator[Any]:
     """``map(function, items)``: on all cores if ``worthwhile``, under the caller's settings of JAX and NumPy."""
-    if not worthwhile or current_thread().name.startswith(__name__):  # a worker would wait for its own pool
+    if not worthwhile:
         yield from map(function, items)
         return
     x64, device, precision = jax.enable_x64.value, jax.default_device.value, jax.default_matmul_precision.value
@@ -75,14 +76,14 @@ def on_threads(function: Callable[[Any], Any], items: Sequence[Any], worthwhile:
         with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
             return np.errstate(**errors)(function)(item)
 
-    with serial_blas(len(items) > 1):
-        yield from _workers(os.getpid()).map(run, items)
-
-
-@cache
-def _workers(process: int) -> ThreadPoolExecutor:
-    """A ``process``'s own threads. They are kept, as new ones take milliseconds to spread over the cores."""
-    return ThreadPoolExecutor(os.cpu_count(), __name__)
+    pool = _idle_pools.pop(os.getpid(), None) or ThreadPoolExecutor(os.cpu_count())
+    try:
+        with serial_blas(len(items) > 1):
+            yield from pool.map(run, items)
+    except BaseException:  # Compiled code cannot be interrupted, so Ctrl-C does not wait for it.
+        pool.shutdown(wait=False, cancel_futures=True)
+        raise
+    _idle_pools[os.getpid()] = pool
 
 
 def in_turn(function: Callable[[Any], Any], items: Any) -> Any:

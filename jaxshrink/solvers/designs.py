@@ -5,6 +5,7 @@ sharded rows, so only sums over them pass between devices.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from operator import iadd
 from typing import Any, NamedTuple, Self
@@ -139,17 +140,35 @@ def loses_digits(columns: Columns) -> bool:
 
 
 def by_strips(columns: Array, by_row: Array) -> Array:
-    """``by_row @ columns.T`` (..., m), as Kahan's compensated sum of short products."""
-    m, n = columns.shape
+    """``by_row @ columns.T`` (..., m), as a sum of short products."""
 
-    def add(sums: tuple[Array, Array], start: Array) -> tuple[tuple[Array, Array], None]:
-        own, values = (lax.dynamic_slice_in_dim(part, start, STRIP, axis=-1) for part in (columns, by_row))
-        is_new = jnp.minimum(start, n - STRIP) + jnp.arange(STRIP) >= start  # the last overlaps the one before
-        total, term = sums[0], (own @ jnp.where(is_new, values, 0).T).T - sums[1]
-        return (total + term, total + term - total - term), None
+    def of_strip(is_new: Array, columns: Array, by_row: Array) -> Array:
+        return (columns @ jnp.where(is_new, by_row, 0).T).T
 
-    zeros = jnp.zeros((*by_row.shape[:-1], m), columns.dtype)
-    return lax.scan(add, (zeros, zeros), jnp.arange(0, n, STRIP))[0][0]
+    return summed_in_blocks(of_strip, (columns, by_row), 0, columns.shape[1], STRIP)
+
+
+def summed_in_blocks(term: Callable[..., Any], arrays: Sequence[Array], start: Any, stop: Any, size: int) -> Any:
+    """The sum of ``term(is_new, *blocks)`` over blocks of ``arrays`` (..., n), from row ``start`` to ``stop``.
+
+    Every block has ``size`` rows, of which only those that are new count. In float32 the sum is Kahan's.
+    """
+
+    def of_block(block: Array | int) -> Any:
+        first = start + block * size
+        index = jnp.minimum(first, arrays[0].shape[-1] - size) + jnp.arange(size)
+        blocks = (lax.dynamic_slice_in_dim(array, first, size, axis=-1) for array in arrays)
+        return term((first <= index) & (index < stop), *blocks)
+
+    def add(block: Array, sums: tuple[Any, Any]) -> tuple[Any, Any]:
+        totals, excess = sums
+        if arrays[0].dtype != jnp.float32:
+            return jax.tree.map(jnp.add, totals, of_block(block)), excess
+        terms = jax.tree.map(jnp.subtract, of_block(block), excess)
+        return jax.tree.map(jnp.add, totals, terms), jax.tree.map(lambda old, new: old + new - old - new, totals, terms)
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, 0))
+    return lax.fori_loop(0, -(-(stop - start) // size), add, (zeros, zeros))[0]
 
 
 def gram(columns: Columns, weights: Any) -> Any:

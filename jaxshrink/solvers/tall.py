@@ -1,8 +1,10 @@
 """The gradients of many fits on the same tall rows.
 
 A CPU reads large columns once for both products. Each core takes its share of the rows, in blocks that stay in cache.
+It skips the lane that leaves a block out and, early in a lasso's path, the columns that no fit uses.
 """
 
+import math
 import os
 from functools import partial
 from typing import Any
@@ -14,33 +16,25 @@ from jax import Array, lax
 
 from jaxshrink.arrays import fetched, local
 from jaxshrink.solvers.batching import on_threads
+from jaxshrink.solvers.designs import summed_in_blocks
 from jaxshrink.solvers.losses import Rows
+from jaxshrink.solvers.task import Task
 
 LARGE = 2**21  # entries in the columns, under which reading them twice costs less than the blocks do
-CACHED = 2**16  # entries in a block's columns, linear predictors and slopes
-FEWEST = 64  # rows in a block
+CACHED = 3 * 2**14  # entries in a block's columns
+UNSHARED = 2**13  # slopes in a block, past which XLA would hand some to a core that is already busy
+FEWEST = 64  # rows in a block, whatever those say
+
+Sums = tuple[Array, Array]  # the gradients (F, S, [K,] m), and the sizes (F, S, [K]) of their terms
 
 
 def takes_blocks(rows: Rows) -> bool:
     return isinstance(local(rows.columns), np.ndarray) and rows.columns.size >= LARGE
 
 
-def gradients(rows: Rows, weights: Array, thetas: Array) -> Any:
-    """The gradients (F, S, [K,] m) at ``thetas`` under ``weights`` (F, n), and the sizes (F, S, [K]) of their terms."""
-    if not takes_blocks(rows):
-        return _at_once(rows, weights, thetas)
-    m, n = rows.columns.shape
-    size = min(n, max(FEWEST, CACHED // (m + 2 * thetas.size // m) // 16 * 16))
-    shares = np.array_split(range(-(-n // size)), os.cpu_count() or 1)
+def at_once(rows: Rows, weights: Array, thetas: Array) -> Sums:
+    """The sums at ``thetas`` under ``weights`` (F, n)."""
 
-    def of_share(blocks: np.ndarray) -> Any:
-        return fetched(_by_blocks(rows, weights, thetas, blocks[0], blocks[-1] + 1, size))
-
-    return jax.tree.map(lambda *parts: sum(parts), *on_threads(of_share, list(filter(len, shares))))
-
-
-@jax.jit
-def _at_once(rows: Rows, weights: Array, thetas: Array) -> tuple[Array, Array]:
     def slopes_at(weights: Array, theta: Array) -> Array:
         return rows._replace(weights=weights).slopes(rows.eta(theta))
 
@@ -48,12 +42,41 @@ def _at_once(rows: Rows, weights: Array, thetas: Array) -> tuple[Array, Array]:
     return rows.pulled(slopes.reshape(-1, len(rows.y))).reshape(thetas.shape), jnp.abs(slopes).sum(-1)
 
 
-@partial(jax.jit, static_argnums=5)
-def _by_blocks(rows: Rows, weights: Array, thetas: Array, first: Array, last: Array, size: int) -> tuple[Array, Array]:
-    def add(block: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        start = jnp.minimum(block * size, len(rows.y) - size)
-        is_new = start + jnp.arange(size) >= block * size  # the last block overlaps the one before
-        *fields, own = (lax.dynamic_slice_in_dim(field, start, size, axis=-1) for field in (*rows[1:], weights))
-        return jax.tree.map(jnp.add, totals, _at_once(Rows(rows.likelihood, *fields), own * is_new, thetas))
+def in_blocks(task: Task, rows: Rows, thetas: Array) -> Any:
+    """The same for the lanes of a ``task``, whose ``rows`` for one response are on the device."""
+    (m, n), cores, thetas = rows.columns.shape, os.cpu_count() or 1, fetched(thetas)
+    spans = np.array([(fold.start, fold.stop) for fold in task.folds] or [(0, n)])
+    longest, most = int(np.diff(spans).max()), max(FEWEST, min(CACHED // m, UNSHARED * m // thetas[: len(spans)].size))
+    size = min(n, 8 * math.ceil(longest / math.ceil(longest / (most - most % 8)) / 8))  # a fold's last is nearly full
+    is_idle = ~thetas.reshape(-1, m).any(0)
+    used = np.argsort(is_idle, kind="stable")[: m // 4] if np.sum(~is_idle) <= m // 4 else None
 
-    return lax.fori_loop(first, last, add, (jnp.zeros_like(thetas), jnp.zeros_like(thetas[..., 0])))
+    def of_core(core: int) -> Any:
+        own = spans.clip(core * spans.max() // cores, (core + 1) * spans.max() // cores)
+        return fetched(_over_spans(rows, thetas, used, own, size))
+
+    return jax.tree.map(lambda *parts: (sum(parts).T / task.shares).T, *on_threads(of_core, range(cores)))
+
+
+@partial(jax.jit, static_argnums=4)
+def _over_spans(rows: Rows, thetas: Array, used: Array | None, spans: Array, size: int) -> Sums:
+    """The sums over some of each fold's rows, which start and stop at ``spans`` (folds, 2)."""
+    index = slice(None) if used is None else used
+
+    def add(fold: Array, totals: Sums) -> Sums:
+        lanes = jnp.arange(len(spans)) + (jnp.arange(len(spans)) > fold)  # all but the one that leaves it out
+        theirs = lax.collapse(thetas[lanes], 0, 2)[..., index]
+
+        # XLA runs a loop of up to eight operations on one thread, so the terms are summed over the rows after it.
+        def of_block(is_new: Array, *fields: Array) -> Sums:
+            block = Rows(rows.likelihood, *fields)
+            eta = jax.vmap(block.take(index).eta)(theirs)
+            slopes = jax.vmap(block._replace(weights=is_new * block.weights).slopes)(eta)
+            slopes = lax.optimization_barrier(slopes.reshape(-1, size))
+            return block.columns @ slopes.T, jnp.abs(slopes)
+
+        pulls, terms = summed_in_blocks(of_block, rows[1:], spans[fold, 0], spans[fold, 1], size)
+        sums = pulls.T, terms.sum(1)
+        return jax.tree.map(lambda total, own: total.at[lanes].add(own.reshape(-1, *total.shape[1:])), totals, sums)
+
+    return lax.fori_loop(0, len(spans), add, (jnp.zeros_like(thetas), jnp.zeros_like(thetas[..., 0])))

@@ -63,11 +63,15 @@ class Task(NamedTuple):
         def training(*own: np.ndarray) -> np.ndarray:
             sums = np.stack([np.zeros_like(own[0]), *own])
             np.subtract(sums.sum(0), sums, out=sums)
-            return np.divide(sums.T, shares, out=sums.T).T
+            return np.divide(sums.T, self.shares, out=sums.T).T
 
-        weights = np.array([0, *(self.rows.weights[fold].sum() for fold in self.folds)], self.rows.weights.dtype)
-        shares = weights.sum() - weights
         return jax.tree.map(training, *totals)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each lane's share (F,) of the rows' weight."""
+        weights = np.array([0, *(self.rows.weights[fold].sum() for fold in self.folds)], self.rows.weights.dtype)
+        return weights.sum() - weights if self.folds else 1 - weights
 
     def squared_errors(self, moments: list[Moments], thetas: np.ndarray) -> np.ndarray | None:
         """The mean squared errors (F, R, L) of ``thetas`` (F, R, L, m): on all rows, and then on each lane's fold.

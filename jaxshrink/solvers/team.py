@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxshrink import progress
 from jaxshrink.arrays import fetched, selected, stacked, unstacked
@@ -62,7 +63,9 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     count, classes = len(start), start[0].size // start.shape[-1]
     size = max(1, min(WIDTH // (count * classes), length // 12, ROOM // (count * start[0].size ** 2)))
     rows, weights, penalties = jax.device_put((task.rows.for_response(task.rows.y[0]), *task.lanes[:2]))
-    members, step = _begin(rows, weights, start, size), _step if tall.takes_blocks(rows) else _compiled_step
+    members, step = _begin(rows, weights, start, size), partial(_compiled_step, Partial(tall.at_once, rows, weights))
+    if tall.takes_blocks(rows):
+        step = partial(_step, partial(tall.in_blocks, task, rows))
     latest = np.zeros((count, length, 2, *start.shape[1:]), lams.dtype)  # theta at each lam, and its gradient
     latest[:, 0, 0] = start
     kkts, front = np.full((count, length), np.inf, lams.dtype), np.zeros((count, 1), int)
@@ -81,7 +84,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
                 members = members._replace(stiffness=jax.device_put(np.ones_like(own_lams)))
                 waste, best_gain = 0.0, 1.0
             headings = _headings(latest, front, np.minimum(place, length - 1))
-            members, models = step(rows, weights, lanes, members, models, own_lams, steps == 0, headings, settings)
+            members, models = step(lanes, members, models, own_lams, steps == 0, headings, settings)
             theta, gradient, kkt, gain = fetched((members.theta, members.point.gradient, members.kkt, members.gain))
             latest[np.nonzero(busy)[0], place[busy]] = np.stack([theta, gradient], axis=2)[busy]
             front = np.maximum(front, np.max(busy * place, axis=1, keepdims=True))
@@ -147,8 +150,7 @@ def _with_priors(lane: _Lane, theta: Array, lam: Array) -> Array:
 
 
 def _step(
-    rows: Rows,
-    weights: Array,
+    gradients: Callable[[Array], tall.Sums],
     lanes: _Lane,
     members: _Member,
     models: Factored,
@@ -158,7 +160,7 @@ def _step(
     settings: Settings,
 ) -> tuple[_Member, Factored]:
     members, models, trials = _propose(lanes, members, models, lams, is_new, headings, settings)
-    return _judge(settings.tol, lanes, members, trials, *tall.gradients(rows, weights, trials), lams, is_new), models
+    return _judge(settings.tol, lanes, members, trials, *gradients(trials), lams, is_new), models
 
 
 _compiled_step = jax.jit(_step, donate_argnames="models")
@@ -225,13 +227,15 @@ def _mended_gradient(lane: _Lane, member: _Member, lam: Array) -> Array:
     steps, changes = (jnp.diff(trail.reshape(3, -1), axis=0) for trail in (thetas, gradients))
     residual = jnp.where(penalty.moving(theta, lam), penalty.steepest(theta, gradients[0], lam), 0).ravel()
     mix = best_mix(steps, changes, residual)
-    return gradients[0] + (mix @ changes - member.stiffness * (lane.hessian @ (mix @ steps))).reshape(theta.shape)
+    return gradients[0] + (mix @ changes - member.stiffness * (mix @ steps @ lane.hessian)).reshape(theta.shape)
 
 
 @jax.jit
-@partial(jax.vmap, in_axes=(None, 0, 0, 0, 0, 0, 0, 0))
-@partial(jax.vmap, in_axes=(None, None, 0, 0, 0, 0, 0, 0))
-def _judge(
+def _judge(tol: Array, lanes: _Lane, *of_members: Any) -> _Member:
+    return _for_each_member(partial(_judged, tol), lanes, *of_members)
+
+
+def _judged(
     tol: Array, lane: _Lane, member: _Member, trial: Array, gradient: Array, terms: Array, lam: Array, is_new: Array
 ) -> _Member:
     """The member at ``trial`` if the objective is lower there, and otherwise where it was, but stiffer."""
