@@ -13,8 +13,8 @@ from jaxshrink.fitting import failures
 from jaxshrink.solvers import hasty, screening, tableaus, tall, working_sets
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.losses import Rows
-from jaxshrink.solvers.task import Task
 from jaxshrink.solvers.penalty import Penalty
+from jaxshrink.solvers.task import Task
 
 MODELS = {
     "gaussian": (js.Gaussian(), lambda eta: eta, lambda rng, mean: rng.normal(mean)),
