@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from operator import iadd
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,11 @@ import numpy as np
 import scipy.sparse
 from jax import Array, lax
 
-from jaxshrink.arrays import aligned, is_traced, local, stacked
+from jaxshrink.arrays import is_traced, local, stacked
 from jaxshrink.pytrees import PyTree, static
+from jaxshrink.solvers.jagged import Jagged
 
 WORKSPACE = 2**24  # the most entries in a temporary copy of some columns
-RUN = 4  # XLA gathers several times faster than it scatters, so entries are summed this many at a time first
-CHUNK = 2048  # runs in one step of a product
 LONG = 2048  # rows past which a running sum in float32 may be out by more than the certificate allows
 STRIP = 128  # rows in each running sum from there on
 
@@ -31,58 +30,11 @@ def inner(values: Array, vector: Array) -> Array:
     return (jnp.stack([values, values]) @ vector)[0] if values.ndim == 1 else values @ vector
 
 
-class Runs(NamedTuple):
-    """A sparse matrix's entries, in runs that each lie within one of its rows."""
-
-    row: Any  # (chunks, CHUNK)
-    column: Any  # (chunks, RUN, CHUNK)
-    value: Any  # (chunks, RUN, CHUNK), 0 where a run is short
-    used: Any  # how many chunks; the rest are padding, so that matrices of about one size share compiled code
-
-    @classmethod
-    def of(cls, matrix: scipy.sparse.csr_array) -> Self:
-        lengths = np.diff(matrix.indptr)
-        runs = -(-lengths // RUN)
-        used = -(-runs.sum() // CHUNK)
-        chunks = max(64, 4 ** -(-int(used).bit_length() // 2))
-        slot = np.repeat(RUN * (np.cumsum(runs) - runs) - matrix.indptr[:-1], lengths) + np.arange(matrix.nnz)
-        place = np.arange(used * RUN * CHUNK).reshape(used, RUN, CHUNK).swapaxes(1, 2).ravel()[slot]
-
-        def laid_out(entries: np.ndarray, place: Any, *shape: int) -> np.ndarray:
-            slots = aligned((chunks, *shape), entries.dtype)
-            slots[:], slots.ravel()[place] = 0, entries
-            return slots
-
-        index = np.uint16 if max(matrix.shape) < 2**16 else np.uint32  # reading the entries is the cost
-        row = laid_out(np.repeat(np.arange(len(runs), dtype=index), runs), slice(runs.sum()), CHUNK)
-        column, value = (laid_out(own, place, RUN, CHUNK) for own in (matrix.indices.astype(index), matrix.data))
-        return jax.device_put(cls(row, column, value, np.int32(used)))
-
-    def in_scipy(self, shape: tuple[int, int]) -> scipy.sparse.csr_array:
-        row, column, value = (np.asarray(field)[: int(self.used)] for field in self[:3])
-        count = np.count_nonzero(value.any(1))
-        ends = RUN * np.searchsorted(row.ravel()[:count], np.arange(shape[0] + 1))
-        value, column = (field.swapaxes(1, 2).ravel()[: RUN * count] for field in (value, column))
-        return scipy.sparse.csr_array((value, column.astype(np.int32), ends), shape)
-
-    def times(self, vectors: Array, length: int) -> Array:
-        """The matrix, of ``length`` rows, times ``vectors`` (columns, ...)."""
-        if vectors.ndim == 2 and (count := vectors.shape[1]) > 2 and count % 4:  # eight take half as long as five
-            return self.times(jnp.pad(vectors, ((0, 0), (0, -count % 4))), length)[:, :count]
-
-        def add(chunk: Array, total: Array) -> Array:
-            row, column, value = (field[chunk] for field in self[:3])
-            terms = (value[k] * vectors.at[column[k]].get(mode="promise_in_bounds").T for k in range(RUN))
-            return total.at[row].add(sum(terms, start=jnp.zeros((), total.dtype)).T, mode="promise_in_bounds")
-
-        return lax.fori_loop(0, self.used, add, jnp.zeros((length, *vectors.shape[1:]), vectors.dtype))
-
-
 class SparseColumns(PyTree):
     """A sparse matrix (m, n) less ``shift[:, None]``, which centres it and is never subtracted in place."""
 
-    by_column: Runs
-    by_row: Runs  # of the transpose
+    by_column: Jagged
+    by_row: Jagged  # of the transpose
     shift: Array  # (m,)
     shape: tuple[int, int] = static()
 
@@ -91,7 +43,7 @@ class SparseColumns(PyTree):
     @classmethod
     def of(cls, matrix: scipy.sparse.csr_array, shift: np.ndarray) -> Self:
         matrix.eliminate_zeros()
-        return cls(Runs.of(matrix), Runs.of(matrix.T.tocsr()), shift, matrix.shape)  # type: ignore[arg-type]
+        return cls(Jagged.of(matrix), Jagged.of(matrix.T.tocsr()), shift, matrix.shape)  # type: ignore[arg-type]
 
     @cached_property
     def matrix(self) -> scipy.sparse.csr_array:
@@ -229,6 +181,6 @@ def squares(columns: Columns, weights: Array) -> Array:
     """The diagonal (..., m) of `gram`, for ``weights`` (..., n)."""
     if not isinstance(columns, SparseColumns):
         return jnp.sum(weights[..., None, :] * columns**2, axis=-1)
-    runs, shift = columns.by_column, columns.shift
-    changes = runs._replace(value=runs.value * (runs.value - 2 * shift[runs.row][:, None]))
-    return changes.times(weights.T, len(columns)).T + shift**2 * weights.sum(-1, keepdims=True)
+    shift = columns.shift
+    changes = columns.by_column.times(weights.T, len(columns), lambda value, row: value * (value - 2 * shift[row]))
+    return changes.T + shift**2 * weights.sum(-1, keepdims=True)

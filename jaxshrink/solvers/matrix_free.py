@@ -1,7 +1,8 @@
 """Newton's quadratic model, known only by its products: for group norms, and for Hessians too large to form."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ PASSES = 30  # sets of free parameters that one step may try
 
 
 def conjugate_gradients(
-    product: Operator, target: Array, precondition: Operator, tol: Array | float
+    product: Operator, target: Array, precondition: Operator, tol: Array | float, dtype: Any = None
 ) -> tuple[Array, Array]:
     """Solve ``product(x) = target`` to the relative ``tol``. Returns ``x``, and whether it got there.
 
@@ -33,17 +34,17 @@ def conjugate_gradients(
 
     def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, residual, direction, error, _, count = state
-        image = product(direction)
+        image = product(direction.astype(size.dtype)).astype(x.dtype)
         curvature = inner(direction.ravel(), image.ravel())
         length = jnp.where(curvature > 0, error / curvature, count == 0)
         residual = residual - length * image
-        smoothed = precondition(residual)
+        smoothed = precondition(residual).astype(x.dtype)
         new_error = inner(residual.ravel(), smoothed.ravel())
         direction, x = smoothed + new_error / error * direction, x + length * direction
         return x, residual, direction, new_error, curvature > 0, count + 1
 
-    target = target / size
-    direction = precondition(target)
+    target = (target / size).astype(dtype or target.dtype)
+    direction = precondition(target).astype(target.dtype)
     initial = jnp.vdot(target, direction)
     start: tuple[Array, ...] = jnp.zeros_like(target), target, direction, initial, jnp.array(True), jnp.int32(0)
     x, _, _, error, _, _ = lax.while_loop(unfinished, iterate, start)
@@ -76,6 +77,11 @@ class MatrixFree(NamedTuple):
     def at(cls, loss: Loss, penalty: Penalty, theta: Array, lam: Array, caution: Array) -> Self:
         diagonal = loss.diagonal(theta) + lam * penalty.diagonal()
         return cls(jnp.where(diagonal > 0, diagonal, 1), caution, jnp.zeros_like(theta))
+
+    @property
+    def dtype(self) -> Any:
+        """That of the conjugate gradients."""
+        return self.diagonal.dtype
 
     @property
     def damping(self) -> Array:
@@ -118,7 +124,10 @@ class MatrixFree(NamedTuple):
             forcing = jnp.maximum(jnp.minimum(goal / state.urge / 2, 0.1), rough)
             forcing = jnp.where(is_easy, forcing, FORCING)
             trial = self._solved(hessian, penalty, state, lam, slopes, forcing)
-            return standing(trial, gradient + hessian(trial - theta), state.best, state.least, state.passes + 1)
+            size = jnp.abs(trial - theta).max() + jnp.finfo(theta.dtype).tiny  # which float32 may not be able to hold
+            return standing(
+                trial, gradient + size * hessian((trial - theta) / size), state.best, state.least, state.passes + 1
+            )
 
         def unfinished(state: _Pass) -> Array:
             return (state.passes == 0) | ((state.urge > goal) & (state.passes < (PASSES if penalty.has_corners else 1)))
@@ -153,8 +162,10 @@ class MatrixFree(NamedTuple):
                 lambda v: hessian(v) + bend(v),
             )
 
-        target = -project(state.steepest)
-        step, _ = conjugate_gradients(lambda v: project(curvature(v)), target, lambda v: project(v / diagonal), forcing)
+        target, inverse = -project(state.steepest), (1 / diagonal).astype(self.dtype)
+        step, _ = conjugate_gradients(
+            lambda v: project(curvature(v)), target, lambda v: project(v * inverse), forcing, self.dtype
+        )
         crossed = (slopes > 0) & (penalty.group_sums(metric**2 * heading * (origin + step)) < 0)
         return jnp.clip(jnp.where(crossed, 0, origin + step), penalty.lower, penalty.upper)
 
@@ -178,16 +189,20 @@ class MatrixFree(NamedTuple):
 class Coarse(MatrixFree):
     """The same with its products in float32. They only steer the steps, so the gradients still decide the answer."""
 
+    dtype = jnp.float32
+
     @staticmethod
     def _of_loss(loss: Loss, theta: Array) -> Operator:
         assert isinstance(loss, Rows)
         columns = jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype == theta.dtype else x, loss.columns)
-        by_row = jax.linearize(loss.slopes, loss.eta(theta))[1]
+        eta = loss.eta(theta)
+        by_row = jax.linearize(loss.slopes, eta)[1]
+        if eta.ndim == 1:  # each product would otherwise go through all the steps of the derivative
+            by_row = partial(jnp.multiply, lax.optimization_barrier(loss.curvatures(eta).astype(jnp.float32)))
 
         def product(v: Array) -> Array:
-            size = inner(jnp.abs(v).ravel(), jnp.ones(v.size, v.dtype)) + jnp.finfo(v.dtype).tiny
-            changes = by_row(((v / size).astype(jnp.float32) @ columns).astype(v.dtype)).astype(jnp.float32)
+            changes = by_row((v.astype(jnp.float32) @ columns).astype(v.dtype)).astype(jnp.float32)
             # The barriers keep XLA from turning the product round, which would be slower.
-            return size * lax.optimization_barrier(columns @ lax.optimization_barrier(changes.T)).T
+            return lax.optimization_barrier(columns @ lax.optimization_barrier(changes.T)).T.astype(v.dtype)
 
         return product

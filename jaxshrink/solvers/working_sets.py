@@ -147,7 +147,8 @@ def _next_sets(
     priority, groups = position.priority, penalty.groups
     if isinstance(rows.columns, SparseColumns):
         priority = np.where(priority > 1 - MARGIN * (1 + count) * fall, priority, -1)
-        sizes, wanted = list(SPARSE_SIZES), np.sum(priority > 0, axis=1).max()
+        ample = len(rows.weights) * 9 // 8  # a lasso uses no more columns than there are rows
+        sizes, wanted = [*SPARSE_SIZES, ample], np.sum(priority > 0, axis=1).max()
     else:
         sizes, spare = (list(SIZES), 64) if groups is None else (list(GROUP_SIZES), 64 + np.bincount(groups[0]).max())
         wanted = np.minimum((priority >= 1).sum(1), 1.25 * np.isinf(priority).sum(1) + spare).max() * (1 + count / 8)
