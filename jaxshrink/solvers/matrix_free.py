@@ -121,7 +121,7 @@ class MatrixFree(NamedTuple):
         def advance(state: _Pass) -> _Pass:
             # While the free set is still changing, an accurate solve would be wasted.
             rough = jnp.where(is_easy, 0.1 ** (1 + state.passes // 2), 0)
-            forcing = jnp.maximum(jnp.minimum(goal / state.urge / 2, 0.1), rough)
+            forcing = jnp.maximum(jnp.minimum(goal / state.urge / 2, 0.3), rough)
             forcing = jnp.where(is_easy, forcing, FORCING)
             trial = self._solved(hessian, penalty, state, lam, slopes, forcing)
             size = jnp.abs(trial - theta).max() + jnp.finfo(theta.dtype).tiny  # which float32 may not be able to hold
@@ -133,7 +133,7 @@ class MatrixFree(NamedTuple):
             return (state.passes == 0) | ((state.urge > goal) & (state.passes < (PASSES if penalty.has_corners else 1)))
 
         start = standing(theta, gradient, theta, jnp.zeros_like(lam), jnp.int32(0))
-        goal = jnp.maximum(start.urge * jnp.where(is_easy, LOOSE, 10 * FORCING), 4)
+        goal = jnp.maximum(start.urge * jnp.where(is_easy, LOOSE, 10 * FORCING), 6)  # the tolerance is 8 slacks
         end = lax.while_loop(unfinished, advance, start)
         trial = jnp.where(end.least < 0, end.best, end.trial)
         return self._replace(last_step=trial - theta), trial
