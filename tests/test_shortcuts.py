@@ -157,6 +157,27 @@ def test_the_elastic_nets_df_is_the_trace_of_its_hat_matrix(rng, family):
         np.testing.assert_allclose(fit.df, np.trace(np.linalg.solve(information + ridge, information)) - 1, atol=1e-8)
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_the_group_lassos_df_is_how_far_the_fitted_values_follow_the_responses(rng, x64, wrap):
+    X, y, top = drawn(rng, "gaussian", 20, 30)
+    prior = js.GroupLaplacePrior(np.arange(30) % 10, rng.uniform(0.5, 2, 30), factor=1.0 * (np.arange(10) > 0))
+
+    def fit(y):
+        return js.fit(X, y, prior=prior, lam=top / 20, tol=1e-11)
+
+    moves = [fit(y + nudge).predict(X) - fit(y - nudge).predict(X) for nudge in 1e-5 * np.eye(20)]
+    assert 6 < np.count_nonzero(fit(y).coef) < 30
+    np.testing.assert_allclose(wrap(lambda y: fit(y).df)(y), np.trace(moves) / 2e-5 - 1, atol=1e-4)
+
+
+def test_the_hessian_of_group_norms_keeps_classes_apart(rng, x64):
+    limit, groups = np.full(6, np.inf), np.array([0, 1, 2, 1, 2, 2])
+    penalty, theta = Penalty(-limit, limit, (groups > 0) * rng.random(6), groups), rng.normal(size=(3, 6))
+    theta[1, groups == 2] = 0
+    expected = jax.hessian(penalty.rough)(theta, 0.7).reshape(18, 18)
+    np.testing.assert_allclose(penalty.rough_hessian(theta, 0.7), expected, atol=1e-12)
+
+
 def test_the_df_of_classes_leaves_out_their_common_shift(rng):
     X, y, free = rng.normal(size=(120, 4)), np.arange(120) % 3, np.arange(5) < 2
     fit = js.fit(X, y, js.Multinomial(), js.GaussianPrior(scale=1, factor=~free[1:]), lam=20)

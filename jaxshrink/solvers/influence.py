@@ -46,9 +46,7 @@ def degrees_of_freedom(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, siz
         moving = _moving(penalty, thetas, lams)
         # Where all classes move, one shift of them changes nothing.
         trace = moving.sum((2, 3)) - penalty.centred * moving.all(2).sum(2)
-    elif _suits_numpy(rows, penalty, thetas, lams):
-        trace = _traces(rows, penalty, thetas, lams)
-    else:
+    elif (trace := _traces(rows, penalty, thetas, lams) if _suits_numpy(rows, penalty, thetas) else None) is None:
         trace = _at_each_fit(_trace_of_hat, rows, penalty, thetas, lams, size)
     if trace is None:
         return np.full(thetas.shape[:2], np.nan, lams.dtype)
@@ -63,13 +61,11 @@ def left_out(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, size: int) ->
     return _at_each_fit(_step_without, rows, penalty, thetas, lams, size)
 
 
-def _suits_numpy(rows: Rows, penalty: Penalty, thetas: Any, lams: Any) -> bool:
+def _suits_numpy(rows: Rows, penalty: Penalty, thetas: Any) -> bool:
     if is_traced(thetas) or not isinstance(local(rows.columns), np.ndarray) or has_too_many_classes(rows):
         return False
-    if not penalty.is_diagonal or penalty.groups is not None or is_wide_ridge(rows, penalty):
-        return False
-    moving = _moving(penalty, thetas, lams)
-    return moving.shape[2] * int(moving.any((0, 1, 2)).sum()) <= DENSE
+    is_very_wide_group = penalty.groups is not None and len(penalty.lower) > DENSE
+    return penalty.is_diagonal and not is_very_wide_group and not is_wide_ridge(rows, penalty)
 
 
 def _moving(penalty: Penalty, thetas: Any, lams: Any) -> Any:
@@ -78,9 +74,11 @@ def _moving(penalty: Penalty, thetas: Any, lams: Any) -> Any:
 
 
 def _traces(rows: Rows, penalty: Penalty, thetas: Any, lams: Any) -> Any:
-    """`_trace_of_hat` at each active set's own size, which compiled code cannot take."""
-    moving, columns = _moving(penalty, thetas, lams), local(rows.columns)
+    """`_trace_of_hat` at each active set's own size, which compiled code cannot take; or None if too many move."""
+    moving, columns = fetched(_moving(penalty, thetas, lams)), local(rows.columns)
     used, eps = moving.any((0, 1, 2)), np.finfo(lams.dtype).eps
+    if moving.shape[2] * used.sum() > DENSE:
+        return None
     shared = gram(columns if used.all() else columns[used], rows.weights) if rows.likelihood.least_squares else None
 
     def trace(at: tuple[int, ...]) -> Any:
@@ -98,7 +96,12 @@ def _traces(rows: Rows, penalty: Penalty, thetas: Any, lams: Any) -> Any:
         matrix[np.diag_indices(len(held))] += held
         if adrift.any():
             matrix += adrift[column] & (column == column[:, None])
-        return len(held) - np.sum(inverse_cholesky(matrix) ** 2 @ held) - adrift.sum()
+        if penalty.groups is None:
+            return len(held) - np.sum(inverse_cholesky(matrix) ** 2 @ held) - adrift.sum()
+        kept = moving[at][:, active].ravel()
+        bend = penalty.take(active).rough_hessian(thetas[at][..., active], lam)[np.ix_(kept, kept)]
+        whitener = inverse_cholesky(matrix + bend)
+        return len(held) - np.vdot(whitener.T @ whitener, bend + np.diag(held)) - adrift.sum()
 
     # Threads would not pay for a few columns, and would each hold a copy of many rows.
     is_middling = int(used.sum()) > 64 and (shared is not None or columns.size < WORKSPACE)
@@ -166,7 +169,7 @@ def _along_path(
         information = own.hessian_at(eta) if shared is None else shared[chosen][:, chosen]
         precision = active.smooth_hessian(theta, lam)
         if active.groups is not None:
-            precision += jax.hessian(active.rough)(theta, lam).reshape(precision.shape)
+            precision += active.rough_hessian(theta, lam)
         moving = active.moving(theta, lam).ravel()
         information = jnp.where(moving & moving[:, None], information, 0)
         total = information + jnp.where(moving & moving[:, None], precision, jnp.diag(~moving))

@@ -57,14 +57,14 @@ class Jagged(NamedTuple):
         return jax.device_put(cls(row, column, value, starts, bands))
 
     def in_scipy(self, shape: tuple[int, int]) -> scipy.sparse.csr_array:
-        row, column, value, starts, bands = map(np.asarray, self)
-        band = np.repeat(np.arange(bands), np.diff(starts[: bands + 1]))
+        row, column, value, starts = map(np.asarray, self[:4])
+        band = np.repeat(np.arange(int(self.bands)), np.diff(starts[: int(self.bands) + 1]))
         row, column, value = np.broadcast_arrays(row[band, None], column[: len(band)], value[: len(band)])
         stored = value != 0
         return scipy.sparse.csr_array((value[stored], (row[stored], column[stored])), shape)
 
     def times(self, vectors: Array, length: int, entry: Callable[[Array, Array], Array] = lambda x, _: x) -> Array:
-        """The matrix, of ``length`` rows, times ``vectors`` (columns, ...). Each value counts as ``entry(value, row)``."""
+        """The matrix, of ``length`` rows, times ``vectors`` (columns, ...), with each ``entry(value, row)``."""
         if vectors.ndim == 2 and (count := vectors.shape[1]) > 2 and count % 4:  # eight take half as long as five
             return self.times(jnp.pad(vectors, ((0, 0), (0, -count % 4))), length, entry)[:, :count]
 

@@ -90,6 +90,17 @@ class Penalty(PyTree):
         """The sum of norms."""
         return lam * group_norms(self.slopes(1) * theta, self.groups).sum()
 
+    def rough_hessian(self, theta: Array, lam: Array) -> Array:
+        """The Hessian of `rough`, of shape (theta.size, theta.size), to which a norm at its kink adds nothing."""
+        assert self.groups is not None
+        xp, l1 = namespace(self, theta), self.slopes(1)
+        names = (self.groups + len(l1) * np.arange(theta.size // len(l1))[:, None]).ravel()  # each class has its own
+        is_together = names == names[:, None]
+        squares = is_together @ (l1 * theta).ravel() ** 2
+        inverse = ((squares > 0) / xp.sqrt(xp.where(squares > 0, squares, 1))).reshape(theta.shape)
+        across, direction = (lam * l1**2 * inverse).ravel(), (l1**2 * theta * inverse).ravel()
+        return xp.diag(across) - is_together * xp.outer(lam * inverse.ravel() * direction, direction)
+
     def gradient(self, theta: Array, lam: Array) -> Array:
         """The gradient of both parts, to which a norm at its kink adds nothing."""
         return jax.grad(lambda theta: self.smooth(theta, lam) + self.rough(theta, lam))(theta)

@@ -55,7 +55,7 @@ def in_blocks(task: Task, rows: Rows, thetas: Array) -> Any:
         own = spans.clip(core * spans.max() // cores, (core + 1) * spans.max() // cores)
         return fetched(_over_spans(rows, thetas, used, own, size))
 
-    return jax.tree.map(lambda *parts: (sum(parts).T / task.shares).T, *on_threads(of_core, range(cores)))
+    return jax.tree.map(lambda *parts: (np.sum(parts, 0).T / task.shares).T, *on_threads(of_core, range(cores)))
 
 
 @partial(jax.jit, static_argnums=4)
