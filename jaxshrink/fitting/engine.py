@@ -58,11 +58,12 @@ class FoldEstimates(NamedTuple):
 
 
 def solve_visible(
-    problem: Problem, lams: Any, settings: Settings, init: Any = None, folds: np.ndarray | None = None
+    problem: Problem, lams: Any, settings: Settings, init: Any = None, folds: np.ndarray | None = None, df: bool = True
 ) -> tuple[Estimates, FoldEstimates]:
     """NumPy fits on all rows, and on the training sets of ``folds`` (n,), which are numbered from 0.
 
     The training sets share the work of reading the rows. One that this does not suit is marked as not converged.
+    The ``df`` may cost more than the fits, and is NaN unless it is asked for.
     """
     p, order = problem.X.shape[1], None
     slices: tuple[slice, ...] = ()
@@ -84,6 +85,8 @@ def solve_visible(
         descending = np.pad(descending, (0, -len(lams) % grids.LENGTH), mode="edge")
     solution = routes.solve(task, descending, settings)
     unsort = slice(len(lams)) if np.all(np.diff(order) > 0) else np.argsort(order)
+    if not df:
+        solution = solution._replace(df=np.full(solution.kkt.shape, np.nan, lams.dtype))
     fields = _reported(padded, task, coordinates, solution, descending, len(task.resolution))
     coef, *others = (field[:, unsort] for field in fields)
     own = partial(np.require, requirements="W" if folds is None else "WO")  # a view would keep the folds' fits alive

@@ -25,12 +25,14 @@ APPROACH = 20  # lams on the way to a sparse fit that has failed
 SEARCH_SECONDS = 10  # for the columns that separate the classes, after which more than the fewest are named
 
 
-def solve_or_raise(problem: Problem, lams: Any, settings: Settings, schema: Schema, init: Any = None) -> Estimates:
+def solve_or_raise(
+    problem: Problem, lams: Any, settings: Settings, schema: Schema, init: Any = None, df: bool = True
+) -> Estimates:
     """Fits on all rows, every one of which has met its tolerance."""
     if lams is not None and not lams.any():
         problem = replace(problem, prior=None)
     refuse_hopeless(problem, lams)
-    return mended(solve_visible(problem, lams, settings, init)[0], problem, settings, schema)
+    return mended(solve_visible(problem, lams, settings, init, df=df)[0], problem, settings, schema)
 
 
 def mended(estimates: Estimates, problem: Problem, settings: Settings, schema: Schema) -> Estimates:

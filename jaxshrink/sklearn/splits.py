@@ -61,7 +61,9 @@ def validate(call: Call, lams: Any, splits: Splits, loss: scores.Loss) -> SplitV
         weights = problem.weights * np.bincount(train, minlength=n)
         share = weights.sum() / problem.weights.sum()
         try:
-            fits = solve_or_raise(replace(problem, weights=weights), whole.lams * share, call.settings, call.schema)
+            fits = solve_or_raise(
+                replace(problem, weights=weights), whole.lams * share, call.settings, call.schema, df=False
+            )
         except (NoSolutionError, ConvergenceError) as error:
             raise type(error)(f"In split {index} of cv: {error}") from None
         losses.append(curves.held_out_loss(loss, problem, test, 1, fits.coef, fits.intercept))

@@ -46,7 +46,9 @@ def degrees_of_freedom(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, siz
         moving = _moving(penalty, thetas, lams)
         # Where all classes move, one shift of them changes nothing.
         trace = moving.sum((2, 3)) - penalty.centred * moving.all(2).sum(2)
-    elif (trace := _traces(rows, penalty, thetas, lams) if _suits_numpy(rows, penalty, thetas) else None) is None:
+    elif penalty.is_diagonal and not is_traced(thetas) and not isinstance(local(rows.columns), Array):
+        trace = _traces(rows, penalty, thetas, lams)
+    else:
         trace = _at_each_fit(_trace_of_hat, rows, penalty, thetas, lams, size)
     if trace is None:
         return np.full(thetas.shape[:2], np.nan, lams.dtype)
@@ -61,50 +63,68 @@ def left_out(rows: Rows, penalty: Penalty, thetas: Any, lams: Any, size: int) ->
     return _at_each_fit(_step_without, rows, penalty, thetas, lams, size)
 
 
-def _suits_numpy(rows: Rows, penalty: Penalty, thetas: Any) -> bool:
-    if is_traced(thetas) or not isinstance(local(rows.columns), np.ndarray) or has_too_many_classes(rows):
-        return False
-    is_very_wide_group = penalty.groups is not None and len(penalty.lower) > DENSE
-    return penalty.is_diagonal and not is_very_wide_group and not is_wide_ridge(rows, penalty)
+def _is_too_large(rows: Rows, penalty: Penalty, columns: int) -> bool:
+    """Whether a Hessian on that many ``columns`` is out of reach."""
+    if penalty.groups is not None and len(penalty.lower) > DENSE and columns > MOST_GROUPED:
+        return True
+    return columns * max(rows.likelihood.eta_shape, default=1) > DENSE or has_too_many_classes(rows)
 
 
 def _moving(penalty: Penalty, thetas: Any, lams: Any) -> Any:
     """`Penalty.moving` (R, L, K, m), with K = 1 where there are no classes."""
-    return penalty.moving(thetas.reshape(*thetas.shape[:2], -1, thetas.shape[-1]), lams[:, None, None])
+    return fetched(penalty.moving(thetas.reshape(*thetas.shape[:2], -1, thetas.shape[-1]), lams[:, None, None]))
 
 
-def _traces(rows: Rows, penalty: Penalty, thetas: Any, lams: Any) -> Any:
-    """`_trace_of_hat` at each active set's own size, which compiled code cannot take; or None if too many move."""
-    moving, columns = fetched(_moving(penalty, thetas, lams)), local(rows.columns)
-    used, eps = moving.any((0, 1, 2)), np.finfo(lams.dtype).eps
-    if moving.shape[2] * used.sum() > DENSE:
+@partial(jax.jit, static_argnums=3)
+def _in_row_space(rows: Rows, penalty: Penalty, thetas: Array, n_apart: int) -> tuple[Array, Penalty, Array]:
+    """Columns, a penalty and thetas that have the Hessians of a wide ridge, given its curvatures."""
+    basis = bases.row_space(rows, penalty, jnp.zeros_like(penalty.lower), n_apart)
+    return basis.rows.columns, basis.penalty, basis.to_new(thetas)
+
+
+def _traces(rows: Rows, penalty: Penalty, fits: Any, lams: Any) -> Any:
+    """`_trace_of_hat` at each active set's own size, which compiled code cannot take; or None."""
+    columns, thetas, eps = local(rows.columns), fits, np.finfo(lams.dtype).eps
+    if is_wide_ridge(rows, penalty):
+        if _is_too_large(rows, penalty, (n_apart := columns_apart(rows, penalty)) + len(rows.weights)):
+            return None
+        columns, penalty, thetas = fetched(_in_row_space(rows, penalty, fits, n_apart))
+    moving = _moving(penalty, thetas, lams)
+    used, most = moving.any((0, 1, 2)), int(moving.any(2).sum(-1).max())
+    if _is_too_large(rows, penalty, most):
         return None
-    shared = gram(columns if used.all() else columns[used], rows.weights) if rows.likelihood.least_squares else None
+    is_shared = rows.likelihood.least_squares and 0 < used.sum() <= DENSE
+    shared = gram(columns if used.all() else columns[used], rows.weights) if is_shared else None
+
+    def information(at: tuple[int, ...], active: np.ndarray) -> np.ndarray:
+        if shared is None:
+            curvatures = rows.for_response(rows.y[at[0]]).visible_curvatures(fits[at])
+            matrix, among = class_gram(columns if active.all() else columns[active], curvatures), moving[at][:, active]
+            return matrix if among.all() else matrix[among.ravel()][:, among.ravel()]
+        return shared[active[used]][:, active[used]]
 
     def trace(at: tuple[int, ...]) -> Any:
-        lam, active = lams[at[1]], moving[at].any(0)
+        lam, active, column = lams[at[1]], moving[at].any(0), np.nonzero(moving[at])[1]
         if not active.any():
             return 0
-        if shared is None:
-            curvatures = rows.for_response(rows.y[at[0]]).visible_curvatures(thetas[at])
-            matrix, among = class_gram(columns if active.all() else columns[active], curvatures), moving[at][:, active]
-        else:
-            matrix, among = shared, active[used]
-        matrix, column = matrix[np.ix_(among.ravel(), among.ravel())], np.nonzero(moving[at])[1]
         # A tie may leave it singular. So does a shift of all classes, which is held here and then not counted.
-        held, adrift = lam * penalty.diagonal()[column] + 8 * eps * matrix.diagonal(), penalty.adrift(lam)
+        matrix, adrift = information(at, active), penalty.adrift(lam)
+        held = lam * penalty.diagonal()[column] + 8 * eps * matrix.diagonal()
         matrix[np.diag_indices(len(held))] += held
         if adrift.any():
             matrix += adrift[column] & (column == column[:, None])
         if penalty.groups is None:
-            return len(held) - np.sum(inverse_cholesky(matrix) ** 2 @ held) - adrift.sum()
-        kept = moving[at][:, active].ravel()
-        bend = penalty.take(active).rough_hessian(thetas[at][..., active], lam)[np.ix_(kept, kept)]
+            whitener = inverse_cholesky(matrix)
+            return len(held) - np.einsum("ij,ij->j", whitener, whitener) @ held - adrift.sum()
+        among = moving[at][:, active].ravel()
+        bend = penalty.take(active).rough_hessian(thetas[at][..., active], lam)[among][:, among]
         whitener = inverse_cholesky(matrix + bend)
         return len(held) - np.vdot(whitener.T @ whitener, bend + np.diag(held)) - adrift.sum()
 
-    # Threads would not pay for a few columns, and would each hold a copy of many rows.
-    is_middling = int(used.sum()) > 64 and (shared is not None or columns.size < WORKSPACE)
+    # Threads would not pay for a few columns, and would each hold a copy of many rows. SciPy factors on one at a time.
+    is_middling = 64 < most * moving.shape[2] < min(len(rows.weights), 1000) and (
+        is_shared or most * len(rows.weights) < WORKSPACE
+    )
     return np.reshape(list(on_threads(trace, list(np.ndindex(thetas.shape[:2])), is_middling)), thetas.shape[:2])
 
 
@@ -132,7 +152,7 @@ def _at_each_fit(
         by_class = (penalty.norms(thetas) != 0).reshape(*thetas.shape[:2], -1, thetas.shape[-1])
         used = by_class.any(2) | penalty.unpenalized(1.0)
         size = min(size, max(64, 1 << int(used.sum(-1).max()).bit_length()))
-        if penalty.groups is not None and len(penalty.lower) > DENSE and size > MOST_GROUPED:
+        if penalty.groups is not None and _is_too_large(rows, penalty, size):
             return None
         if isinstance(rows.columns, SparseColumns):  # compiled code cannot pick these, so all fits get the same ones
             chosen = np.flatnonzero(used.any((0, 1)) | (np.arange(used.shape[-1]) == 0))
@@ -155,9 +175,8 @@ def _along_path(
 ) -> Any:
     etas = rows.eta(thetas)
     if n_apart:
-        basis = bases.row_space(rows, penalty, jnp.zeros_like(penalty.lower), n_apart)
-        rows, penalty, thetas = rows._replace(columns=basis.rows.columns), basis.penalty, basis.to_new(thetas)
-        size = len(penalty.lower)
+        columns, penalty, thetas = _in_row_space(rows, penalty, thetas, n_apart)
+        rows, size = rows._replace(columns=columns), len(penalty.lower)
     m = len(penalty.lower)
     shared = rows.moments().gram if rows.likelihood.least_squares and m <= min(DENSE, 4 * size) else None
 

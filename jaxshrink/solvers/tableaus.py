@@ -45,7 +45,7 @@ def swept(hessian: np.ndarray, chosen: Any, damping: Any) -> Any:
 def inverse_cholesky(matrix: np.ndarray) -> np.ndarray:
     """The inverse of the lower Cholesky factor, or NaN if there is none."""
     factor, invert = get_lapack_funcs(("potrf", "trtri"), [matrix])
-    root, failed = factor(matrix, lower=True)
+    root, failed = factor(matrix.T, lower=True)  # which LAPACK need not transpose
     return np.full_like(matrix, np.nan) if failed else invert(root, lower=True, overwrite_c=True)[0]
 
 

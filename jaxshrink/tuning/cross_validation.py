@@ -206,7 +206,9 @@ def _fits_without(call: Call, lams: Any, folds: Folds, shared: FoldEstimates | N
     if shared is not None and not shared.status[fold].any():
         return jax.tree.map(itemgetter(fold), shared)
     try:
-        alone = solve_or_raise(*_training(call.problem, lams, folds.index != fold), call.settings, call.schema)
+        alone = solve_or_raise(
+            *_training(call.problem, lams, folds.index != fold), call.settings, call.schema, df=False
+        )
     except (NoSolutionError, ConvergenceError) as error:
         raise type(error)(f"With fold {folds.labels[fold]!r} held out: {error}") from None
     return FoldEstimates(alone.coef, alone.intercept, alone.status)

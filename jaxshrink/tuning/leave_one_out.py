@@ -197,7 +197,7 @@ def _mean_loss(
         without, at = replace(problem, weights=problem.weights * (np.arange(len(problem.y)) != row)), doubtful[:, row]
         try:
             # Repeats cost little, and keep the grid's length, so that nothing is compiled anew.
-            fits = solve_or_raise(without, np.where(at, lams, lams[at].max()), call.settings, call.schema)
+            fits = solve_or_raise(without, np.where(at, lams, lams[at].max()), call.settings, call.schema, df=False)
         except (NoSolutionError, ConvergenceError) as error:
             raise type(error)(f"With the row at position {row} left out: {error}") from None
         eta[:, at, row] = curves.linear_predictors(problem, [row], fits.coef, fits.intercept)[:, at, 0]
