@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from oracles import spread, violation
 from scipy.linalg import null_space
+from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 from sklearn.linear_model import lars_path
 
@@ -12,6 +13,8 @@ import jaxshrink as js
 from jaxshrink.fitting import failures
 from jaxshrink.solvers import hasty, screening, tableaus, tall, working_sets
 from jaxshrink.solvers.certificate import Settings
+from jaxshrink.solvers.factored import Factored
+from jaxshrink.solvers.jagged import Jagged
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.task import Task
@@ -176,6 +179,37 @@ def test_the_hessian_of_group_norms_keeps_classes_apart(rng, x64):
     theta[1, groups == 2] = 0
     expected = jax.hessian(penalty.rough)(theta, 0.7).reshape(18, 18)
     np.testing.assert_allclose(penalty.rough_hessian(theta, 0.7), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("family", "p"), [("binomial", 390), ("poisson", 900)])
+def test_a_glms_ridge_path_on_few_rows_needs_no_factors(rng, no_retries, monkeypatch, family, p):
+    monkeypatch.setattr(Factored, "at", None)
+    (X, y, _), (likelihood, mean, *_) = drawn(rng, family, 400, p), MODELS[family]
+    path = js.path(X, y, likelihood, js.GaussianPrior())
+    for lam, coef, intercept in zip(path.lams, path.coef, path.intercept, strict=True):
+        assert violation(X, y, coef, intercept, l2=lam, mean=mean) < 2e-6
+
+
+@pytest.mark.parametrize(("n", "p", "hold"), [(30, 90, np.asarray), (90, 30, csr_array), (30, 90, csr_array)])
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_df_of_wide_and_of_sparse_ridge_is_the_trace_of_its_hat_matrix(rng, n, p, hold, family):
+    X, y, _ = drawn(rng, family, n, p)
+    X *= rng.random(X.shape) < 0.5
+    fit = js.fit(hold(X), y, MODELS[family][0], js.GaussianPrior(scale=1), lam=7)
+    design = np.insert(X, 0, 1, axis=1)
+    information = design.T * (fit.predict(X) if family == "poisson" else 1) @ design
+    hat = np.linalg.solve(information + 7 * np.diag(np.arange(p + 1) > 0), information)
+    np.testing.assert_allclose(fit.df, np.trace(hat) - 1, atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5_000), (3_000, 40), (70_000, 3)])
+@pytest.mark.parametrize("density", [0, 0.02, 0.9])
+def test_a_jagged_matrix_is_the_one_that_it_was_made_from(rng, x64, shape, density):
+    dense = rng.normal(size=shape) * (rng.random(shape) < 2 * density * rng.random((shape[0], 1)))
+    jagged, vectors = Jagged.of(csr_array(dense)), rng.normal(size=(shape[1], 3))
+    np.testing.assert_array_equal(jagged.in_scipy(shape).toarray(), dense)
+    product = jax.jit(Jagged.times, static_argnums=2)(jagged, vectors, shape[0])
+    np.testing.assert_allclose(product, dense @ vectors, atol=1e-10)
 
 
 def test_the_df_of_classes_leaves_out_their_common_shift(rng):

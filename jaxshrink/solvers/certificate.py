@@ -19,6 +19,7 @@ class Settings(PyTree):
     max_iter: Any  # for each lam
     max_active: int | None = static(default=None)  # the size of the working set when shapes cannot follow the data
     side_by_side: bool = static(default=False)  # folds and lams under vmap, and not in turn
+    coarse: bool = static(default=False)  # Newton's steps by products in float32, where those are known to suit
     cautious: bool = static(default=False)  # a second try, with none of the shortcuts
 
 

@@ -121,11 +121,10 @@ def _traces(rows: Rows, penalty: Penalty, fits: Any, lams: Any) -> Any:
         whitener = inverse_cholesky(matrix + bend)
         return len(held) - np.vdot(whitener.T @ whitener, bend + np.diag(held)) - adrift.sum()
 
-    # Threads would not pay for a few columns, and would each hold a copy of many rows. SciPy factors on one at a time.
-    is_middling = 64 < most * moving.shape[2] < min(len(rows.weights), 1000) and (
-        is_shared or most * len(rows.weights) < WORKSPACE
-    )
-    return np.reshape(list(on_threads(trace, list(np.ndindex(thetas.shape[:2])), is_middling)), thetas.shape[:2])
+    # SciPy factors on one thread at a time, so threads pay only beside products, and each of those copies the rows.
+    has_products = isinstance(columns, np.ndarray) and not is_shared and most * len(rows.weights) < WORKSPACE
+    is_worthwhile = most > 64 and (has_products or penalty.groups is not None)
+    return np.reshape(list(on_threads(trace, list(np.ndindex(thetas.shape[:2])), is_worthwhile)), thetas.shape[:2])
 
 
 def _trace_of_hat(local: _Local) -> Array:

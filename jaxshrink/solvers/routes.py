@@ -19,7 +19,7 @@ from jaxshrink.solvers.certificate import Settings, Solution, certify, verdict
 from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.factored import Factored
 from jaxshrink.solvers.losses import Loss, Moments, Rows
-from jaxshrink.solvers.matrix_free import MatrixFree
+from jaxshrink.solvers.matrix_free import Coarse, MatrixFree
 from jaxshrink.solvers.newton import Model, walk
 from jaxshrink.solvers.penalty import Penalty
 from jaxshrink.solvers.task import Lane, Task
@@ -30,6 +30,7 @@ MOST_CURVATURES = 2**27  # the same for the second derivatives of all rows, of w
 NARROW = 384  # columns up to which working sets do not pay
 NARROW_GLM = 160  # the same on a GLM's long path, where a set's Hessians cost less and last longer
 MOST_MOMENTS = 2**27  # entries in all lanes' Gram matrices, past which a lasso takes working sets
+WELL_HELD = 1e-5  # a ridge's precision over the loss's curvature, from which conjugate gradients take few steps
 LONG = 20  # lams in a long path
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 
@@ -45,6 +46,7 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
     | least squares, lasso, values visible       | `lasso`                                                 |
     | GLM, no prior                              | Newton's method, on `orthonormal` columns               |
     | GLM, many rows, several fits               | a `team`, whose gradients are one product               |
+    | GLM, few rows, long ridge path             | Newton's method, `Coarse`                               |
     | sparse columns, unless moments will do     | Newton's method, `MatrixFree`                           |
     | group norms, or very many parameters       | Newton's method, `MatrixFree`                           |
     | anything else                              | Newton's method, `Factored`; on moments if least squares |
@@ -61,6 +63,8 @@ def solve(task: Task, lams: Any, settings: Settings) -> Solution:
             return _on_growing_sets(task, lams, settings, m if is_sparse else min(m, DENSE // classes))
     if penalty.groups is not None and is_brisk and m > max(2 * n, DENSE // 2):
         return _on_growing_sets(task, lams, settings, m)
+    if is_brisk and not settings.side_by_side and _is_well_held_ridge(task, lams):
+        settings = replace(settings, coarse=True)
     if is_wide_ridge(rows, penalty) and not settings.cautious:
         settings = replace(settings, max_active=columns_apart(rows, lanes.penalty))
         return each(_in_row_space, lanes, rows, task.resolution, lams, settings, side_by_side=settings.side_by_side)
@@ -78,6 +82,17 @@ def _is_tall(task: Task) -> bool:
     is_ridge = penalty.l1 is None and penalty.precision is not None
     has_room = len(task.lanes.start) * size**2 <= max(team.ROOM, n * size)
     return has_room and n * size > 5e5 and n > (2 if is_ridge else 9) * m
+
+
+def _is_well_held_ridge(task: Task, lams: Any) -> bool:
+    """Whether a GLM's ridge path would need many large Hessians, each so well conditioned that products do better."""
+    rows, penalty, (m, n) = task.rows, first(task.lanes.penalty), task.rows.columns.shape
+    classes, is_ridge = math.prod(rows.likelihood.eta_shape), penalty.is_quadratic and penalty.is_diagonal
+    is_large = classes * min(m, n) > NARROW and n <= 2 * m and not has_too_many_classes(rows)
+    if rows.likelihood.least_squares or not (is_ridge and is_large and len(lams) >= LONG):
+        return False
+    curvature = np.abs(rows.for_response(rows.y[0]).visible_curvatures(task.lanes.start[0, 0])).sum() / classes
+    return bool(np.all(((lams.min() * penalty.diagonal() > WELL_HELD * curvature) | penalty.pinned)[1:]))
 
 
 def _is_wide(task: Task, n_lams: int) -> bool:
@@ -134,6 +149,8 @@ def _is_flat(penalty: Penalty) -> bool:
 
 
 def _method(loss: Loss, penalty: Penalty, settings: Settings) -> type[Model]:
+    if settings.coarse:
+        return Coarse
     if penalty.groups is not None:
         return MatrixFree
     if isinstance(loss, Moments):
