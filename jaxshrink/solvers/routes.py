@@ -31,6 +31,7 @@ NARROW = 384  # columns up to which working sets do not pay
 NARROW_GLM = 160  # the same on a GLM's long path, where a set's Hessians cost less and last longer
 MOST_MOMENTS = 2**27  # entries in all lanes' Gram matrices, past which a lasso takes working sets
 WELL_HELD = 1e-5  # a ridge's precision over the loss's curvature, from which conjugate gradients take few steps
+ROOMY = 4  # rows for each parameter, under which a ridge GLM nearly fits them all and folds differ in their Hessians
 LONG = 20  # lams in a long path
 BATCH_ENTRIES = 2**23  # the most matrix entries that one lane's fits may hold side by side
 
@@ -81,14 +82,14 @@ def _is_tall(task: Task) -> bool:
     (m, n), size, penalty = task.rows.columns.shape, task.lanes.start[0, 0].size, task.lanes.penalty
     is_ridge = penalty.l1 is None and penalty.precision is not None
     has_room = len(task.lanes.start) * size**2 <= max(team.ROOM, n * size)
-    return has_room and n * size > 5e5 and n > (2 if is_ridge else 9) * m
+    return has_room and n * size > 5e5 and n > (ROOMY if is_ridge else 9) * m
 
 
 def _is_well_held_ridge(task: Task, lams: Any) -> bool:
     """Whether a GLM's ridge path would need many large Hessians, each so well conditioned that products do better."""
     rows, penalty, (m, n) = task.rows, first(task.lanes.penalty), task.rows.columns.shape
     classes, is_ridge = math.prod(rows.likelihood.eta_shape), penalty.is_quadratic and penalty.is_diagonal
-    is_large = classes * min(m, n) > NARROW and n <= 2 * m and not has_too_many_classes(rows)
+    is_large = classes * min(m, n) > NARROW and n <= ROOMY * m * classes and not has_too_many_classes(rows)
     if rows.likelihood.least_squares or not (is_ridge and is_large and len(lams) >= LONG):
         return False
     curvature = np.abs(rows.for_response(rows.y[0]).visible_curvatures(task.lanes.start[0, 0])).sum() / classes
