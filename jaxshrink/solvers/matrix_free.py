@@ -24,7 +24,7 @@ def conjugate_gradients(
 ) -> tuple[Array, Array]:
     """Solve ``product(x) = target`` to the relative ``tol``. Returns ``x``, and whether it got there.
 
-    It stops at a direction of negative curvature, so ``x`` always descends.
+    It stops at a direction of negative curvature, so ``x`` always descends. Its own vectors may have another ``dtype``.
     """
     size = jnp.maximum(jnp.abs(target).max(), jnp.finfo(target.dtype).tiny)  # squares must not underflow
 
@@ -125,9 +125,8 @@ class MatrixFree(NamedTuple):
             forcing = jnp.where(is_easy, forcing, FORCING)
             trial = self._solved(hessian, penalty, state, lam, slopes, forcing)
             size = jnp.abs(trial - theta).max() + jnp.finfo(theta.dtype).tiny  # which float32 may not be able to hold
-            return standing(
-                trial, gradient + size * hessian((trial - theta) / size), state.best, state.least, state.passes + 1
-            )
+            slope = gradient + size * hessian((trial - theta) / size)
+            return standing(trial, slope, state.best, state.least, state.passes + 1)
 
         def unfinished(state: _Pass) -> Array:
             return (state.passes == 0) | ((state.urge > goal) & (state.passes < (PASSES if penalty.has_corners else 1)))

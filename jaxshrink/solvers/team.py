@@ -81,7 +81,9 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
                 curvatures = rows.visible_curvatures(latest[lane, front[lane, 0], 0])
                 hessians = task.hessians(np.maximum(curvatures, 0) if classes == 1 else curvatures)
                 lanes, models = _factored(_Lane(penalties, hessians), fetched(members.theta), own_lams)
-                members = members._replace(stiffness=jax.device_put(np.ones_like(own_lams)))
+                # Stiffness made up for the old Hessians, except in a member that is recoiling from a bad step.
+                stiffness = np.where(fetched(members.gain) > 0, 1, fetched(members.stiffness))
+                members = members._replace(stiffness=jax.device_put(stiffness))
                 waste, best_gain = 0.0, 1.0
             headings = _headings(latest, front, np.minimum(place, length - 1))
             members, models = step(lanes, members, models, own_lams, steps == 0, headings, settings)

@@ -29,6 +29,7 @@ SPAN = 5  # lams solved on one working set
 SIZES = 256, 384, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
 GROUP_SIZES = 2**9, 2**11, 2**13, 2**15, 2**17
 SPARSE_SIZES = 2**13, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
+SPARSE_SPARE = 2**11  # room for the columns that may enter, in the one further size that the rows suggest
 FEW_WITH_CLASSES = 700  # parameters past which a tableau, most of it idle, costs more than conjugate gradients
 MARGIN = 0.3  # a set takes the columns that would enter if lam fell by this much more of a span
 ATTEMPTS = 50  # at one span of lams, on a set of fixed size
@@ -147,7 +148,7 @@ def _next_sets(
     priority, groups = position.priority, penalty.groups
     if isinstance(rows.columns, SparseColumns):
         priority = np.where(priority > 1 - MARGIN * (1 + count) * fall, priority, -1)
-        ample = len(rows.weights) * 9 // 8  # a lasso uses no more columns than there are rows
+        ample = len(rows.weights) + SPARSE_SPARE  # a lasso uses no more columns than there are rows
         sizes, wanted = [*SPARSE_SIZES, ample], np.sum(priority > 0, axis=1).max()
     else:
         sizes, spare = (list(SIZES), 64) if groups is None else (list(GROUP_SIZES), 64 + np.bincount(groups[0]).max())
