@@ -120,7 +120,8 @@ class MatrixFree(NamedTuple):
 
         def advance(state: _Pass) -> _Pass:
             # While the free set is still changing, an accurate solve would be wasted.
-            rough = jnp.where(is_easy, 0.1 ** (1 + state.passes // 2), 0)
+            is_changing = jnp.any(state.free & ~penalty.moving(state.trial, lam))
+            rough = jnp.where(is_easy & is_changing, 0.1 ** (1 + state.passes // 2), 0)
             forcing = jnp.maximum(jnp.minimum(goal / state.urge / 2, 0.3), rough)
             forcing = jnp.where(is_easy, forcing, FORCING)
             trial = self._solved(hessian, penalty, state, lam, slopes, forcing)
