@@ -11,6 +11,7 @@ from sklearn.linear_model import lars_path
 
 import jaxshrink as js
 from jaxshrink.fitting import failures
+from jaxshrink.inputs import storage
 from jaxshrink.solvers import hasty, screening, tableaus, tall, working_sets
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.factored import Factored
@@ -192,7 +193,8 @@ def test_a_glms_ridge_path_on_few_rows_needs_no_factors(rng, no_retries, monkeyp
 
 @pytest.mark.parametrize(("n", "p", "hold"), [(30, 90, np.asarray), (90, 30, csr_array), (30, 90, csr_array)])
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_the_df_of_wide_and_of_sparse_ridge_is_the_trace_of_its_hat_matrix(rng, n, p, hold, family):
+def test_the_df_of_wide_and_of_sparse_ridge_is_the_trace_of_its_hat_matrix(rng, monkeypatch, n, p, hold, family):
+    monkeypatch.setattr(storage, "BLOCK", 0)  # so that a small sparse X stays sparse
     X, y, _ = drawn(rng, family, n, p)
     X *= rng.random(X.shape) < 0.5
     fit = js.fit(hold(X), y, MODELS[family][0], js.GaussianPrior(scale=1), lam=7)
