@@ -96,19 +96,20 @@ def _traces(rows: Rows, penalty: Penalty, fits: Any, lams: Any) -> Any:
     is_shared = rows.likelihood.least_squares and 0 < used.sum() <= DENSE
     shared = gram(columns if used.all() else columns[used], rows.weights) if is_shared else None
 
-    def information(at: tuple[int, ...], active: np.ndarray) -> np.ndarray:
+    def information(at: tuple[int, ...], active: np.ndarray, among: np.ndarray) -> np.ndarray:
         if shared is None:
             curvatures = rows.for_response(rows.y[at[0]]).visible_curvatures(fits[at])
-            matrix, among = class_gram(columns if active.all() else columns[active], curvatures), moving[at][:, active]
-            return matrix if among.all() else matrix[among.ravel()][:, among.ravel()]
+            matrix = class_gram(columns if active.all() else columns[active], curvatures)
+            return matrix if among.all() else matrix[among][:, among]
         return shared[active[used]][:, active[used]]
 
     def trace(at: tuple[int, ...]) -> Any:
         lam, active, column = lams[at[1]], moving[at].any(0), np.nonzero(moving[at])[1]
         if not active.any():
             return 0
+        among = moving[at][:, active].ravel()  # of the active columns' parameters in all classes
         # A tie may leave it singular. So does a shift of all classes, which is held here and then not counted.
-        matrix, adrift = information(at, active), penalty.adrift(lam)
+        matrix, adrift = information(at, active, among), penalty.adrift(lam)
         held = lam * penalty.diagonal()[column] + 8 * eps * matrix.diagonal()
         matrix[np.diag_indices(len(held))] += held
         if adrift.any():
@@ -116,7 +117,6 @@ def _traces(rows: Rows, penalty: Penalty, fits: Any, lams: Any) -> Any:
         if penalty.groups is None:
             whitener = inverse_cholesky(matrix)
             return len(held) - np.einsum("ij,ij->j", whitener, whitener) @ held - adrift.sum()
-        among = moving[at][:, active].ravel()
         bend = penalty.take(active).rough_hessian(thetas[at][..., active], lam)[among][:, among]
         whitener = inverse_cholesky(matrix + bend)
         return len(held) - np.vdot(whitener.T @ whitener, bend + np.diag(held)) - adrift.sum()
@@ -156,8 +156,7 @@ def _at_each_fit(
         if isinstance(rows.columns, SparseColumns):  # compiled code cannot pick these, so all fits get the same ones
             chosen = np.flatnonzero(used.any((0, 1)) | (np.arange(used.shape[-1]) == 0))
             rows, penalty, thetas, size = rows.take(chosen), penalty.take(chosen), thetas[..., chosen], len(chosen)
-    columns = n_apart + len(rows.weights) if n_apart else size
-    if columns * max(rows.likelihood.eta_shape, default=1) > DENSE or has_too_many_classes(rows):
+    if _is_too_large(rows, penalty, n_apart + len(rows.weights) if n_apart else size):
         return None
 
     def of_response(own: tuple[Array, Array]) -> Any:

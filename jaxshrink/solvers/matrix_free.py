@@ -196,9 +196,11 @@ class Coarse(MatrixFree):
         assert isinstance(loss, Rows)
         columns = jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype == theta.dtype else x, loss.columns)
         eta = loss.eta(theta)
-        by_row = jax.linearize(loss.slopes, eta)[1]
+        by_row: Operator
         if eta.ndim == 1:  # each product would otherwise go through all the steps of the derivative
             by_row = partial(jnp.multiply, lax.optimization_barrier(loss.curvatures(eta).astype(jnp.float32)))
+        else:
+            by_row = jax.linearize(loss.slopes, eta)[1]
 
         def product(v: Array) -> Array:
             changes = by_row((v.astype(jnp.float32) @ columns).astype(v.dtype)).astype(jnp.float32)
