@@ -1,5 +1,6 @@
 """Progress bars, and Ctrl-C."""
 
+import gc
 import io
 import os
 import signal
@@ -36,13 +37,23 @@ def test_a_bar_needs_a_viewer_and_a_long_call(rng, monkeypatch, stream, delay, s
     assert ("/11" in sys.stderr.getvalue()) if shows else sys.stderr.getvalue() == ""
 
 
-def test_ctrl_c_does_not_wait_for_the_fits_in_flight_and_drops_the_rest(monkeypatch):
+@pytest.fixture
+def interruptible():
+    """Python discards an interrupt that lands in a callback of the garbage collector, and a collection can be long."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()
+    yield
+    gc.enable()
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_does_not_wait_for_the_fits_in_flight_and_drops_the_rest(monkeypatch, interruptible):
     release, started, finished = threading.Event(), [], []
 
     def slow_fit(function, side_by_side, lanes, shared):
         started.append(lanes)
         if lanes[0] == 0:
-            release.wait(0.3)  # while the rest are queued, the garbage collector could swallow the interrupt
+            release.wait(0.3)  # for the rest to be queued
             os.kill(os.getpid(), signal.SIGINT)
         release.wait(60)
         release.set()
@@ -50,10 +61,8 @@ def test_ctrl_c_does_not_wait_for_the_fits_in_flight_and_drops_the_rest(monkeypa
         return jax.numpy.zeros(len(lanes))
 
     monkeypatch.setattr(batching, "_together", slow_fit)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         batching.each(None, np.arange(1000), np.zeros(batching.SMALL), side_by_side=False)
-    signal.signal(signal.SIGINT, previous)
     assert list(batching.on_threads(abs, [-1, -2])) == [1, 2]
     assert finished == []
     release.set()
