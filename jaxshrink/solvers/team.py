@@ -179,7 +179,7 @@ def _propose(
     settings: Settings,
 ) -> tuple[_Member, Factored, Array]:
     """Every member's next trial. Only those whose active set changes need to pivot."""
-    members = jax.vmap(_relayed)(members, is_new, headings)
+    foremost, members = jnp.argmin(members.lam, axis=1), jax.vmap(_relayed)(members, is_new, headings)
     trials, mended, slacks, stays = _for_each_member(partial(_plan, settings.tol), lanes, members, models, lams)
     problems = members, mended, lams, slacks
 
@@ -188,8 +188,9 @@ def _propose(
 
     def pivot_in_turn(turn: Array, state: tuple[Factored, Array]) -> tuple[Factored, Array]:
         at = jnp.divmod(queue[turn], lams.shape[1])
-        lane, own = jax.tree.map(lambda x: x[at[0]], lanes), jax.tree.map(lambda x: x[at], (state[0], *problems))
-        return jax.tree.map(lambda x, new: x.at[at].set(new), state, pivot(lane, *own))
+        lane, own = jax.tree.map(lambda x: x[at[0]], lanes), jax.tree.map(lambda x: x[at], problems)
+        model = jax.tree.map(lambda x: x[at[0], jnp.where(is_new[at], foremost[at[0]], at[1])], state[0])
+        return jax.tree.map(lambda x, new: x.at[at].set(new), state, pivot(lane, model, *own))
 
     if lanes.penalty.has_corners and settings.side_by_side:
         models, trials = _for_each_member(pivot, lanes, models, *problems)
