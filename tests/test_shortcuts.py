@@ -260,7 +260,7 @@ def test_a_moved_tableau_is_the_swept_hessian_of_its_new_columns(rng):
     hessian = (columns[names] * curvatures @ columns[names].T + 3 * np.eye(310)) / np.outer(new.scale, new.scale)
     active, rest = names < 200, names >= 200
     inverse, cross = np.linalg.inv(hessian[active][:, active]), hessian[active][:, rest]
-    matrix = new.matrix.base - new.matrix.rows.T * weights @ new.matrix.rows - 2 * np.diag(active)
+    matrix = new.matrix.base - new.matrix.rows.T * new.matrix.weights @ new.matrix.rows - 2 * np.diag(active)
     np.testing.assert_array_equal(new.swept, active)
     np.testing.assert_allclose(matrix[active][:, active], -inverse, atol=1e-6)
     np.testing.assert_allclose(matrix[active][:, rest], inverse @ cross, atol=1e-6)

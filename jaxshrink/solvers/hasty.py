@@ -55,6 +55,7 @@ class _State(NamedTuple):
     theta: Array
     point: Point  # of the loss; only the gradient and its terms are kept up
     thetas: Array  # (L, m)
+    etas: Array  # (L, n)
     kkts: Array
     place: Array
     steps: Array  # at this lam
@@ -68,9 +69,12 @@ def suits(rows: Rows, penalty: Penalty, lams: Any) -> bool:
 
 def walk(
     rows: Rows, penalty: Penalty, lams: Any, start: Any, settings: Settings, names: np.ndarray, legacy: Legacy | None
-) -> tuple[Solution, Legacy] | None:
-    """The fits at descending ``lams`` (L,), all certified, or else None. ``names`` (m,) tell the columns apart."""
-    thetas, kkts = np.zeros((len(lams), len(start)), lams.dtype), np.zeros_like(lams)
+) -> tuple[Solution, np.ndarray, Legacy] | None:
+    """The fits at descending ``lams`` (L,), all certified, and their linear predictors (L, n); or else None.
+
+    ``names`` (m,) tell the columns apart.
+    """
+    thetas, etas, kkts = (np.zeros((len(lams), *shape), lams.dtype) for shape in (start.shape, rows.y.shape, ()))
     theta, places, heir = start, [0], legacy and _inherited(legacy, names, rows, penalty, lams[0])
     while (place := places[-1]) < len(lams):
         if places.count(place) > min(HESSIANS, settings.max_iter):
@@ -83,16 +87,14 @@ def walk(
             memory = np.zeros((3, 3, len(theta)), lams.dtype), np.ones((), lams.dtype), np.int32(0)
             heir = Legacy(names, curvatures, _Model(tableau, *memory))
         end = fetched(_advance(rows, penalty, lams, place, theta, heir.model, heir.curvatures.sum(), settings))
-        theta, thetas[place:], kkts[place:] = end.theta, end.thetas[place:], end.kkts[place:]
-        heir, places = heir._replace(model=end.model), [*places, int(end.place)]
+        thetas[place:], etas[place:], kkts[place:] = end.thetas[place:], end.etas[place:], end.kkts[place:]
+        theta, heir, places = end.theta, heir._replace(model=end.model), [*places, int(end.place)]
     assert heir is not None
-    return Solution(thetas, np.zeros(len(lams), np.int32), kkts), heir
+    return Solution(thetas, np.zeros(len(lams), np.int32), kkts), etas, heir
 
 
 def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, lam: Any) -> Legacy | None:
     """The ``legacy`` on the columns of a new set, if enough of it is still of use."""
-    if len(names) != len(legacy.names):  # another size may save its updates up otherwise
-        return None
     order, (tableau, trail, *_) = np.argsort(legacy.names), legacy.model
     places = order[np.searchsorted(legacy.names, names, sorter=order) % len(order)]
     places = np.where((legacy.names[places] == names) & ~penalty.pinned, places, -1)
@@ -122,8 +124,8 @@ def _advance(
     tol, is_exact = settings.tol, rows.likelihood.least_squares and penalty.precision is None
     wanted = tol if rows.likelihood.least_squares else aim(tol)
 
-    def at(theta: Array) -> Point:
-        slopes = lax.optimization_barrier(rows.slopes(rows.eta(theta)))
+    def at(eta: Array) -> Point:
+        slopes = lax.optimization_barrier(rows.slopes(eta))
         return Point(curvature, rows.pulled(slopes), jnp.abs(slopes).sum(), curvature)
 
     def step(state: _State) -> _State:
@@ -137,7 +139,7 @@ def _advance(
         problem = gradient / stiffness, penalty.slopes(lam / stiffness), penalty.lower, penalty.upper, slack / stiffness
         tableau, trial = pivoting.minimize_model(tableau, theta, *problem)
 
-        point = at(trial)
+        point = at(eta := rows.eta(trial))
         new = with_prior(point, penalty, trial, lam)
         kkt = strict_kkt(new, penalty, trial, lam, tol) + runs_off(point.gradient, point.terms, penalty)
         done = kkt <= jnp.where(state.steps < jnp.minimum(USUAL, settings.max_iter) - 1, wanted, tol)
@@ -156,10 +158,10 @@ def _advance(
         is_stuck = ~accepted | ~(kkt < state.kkts[state.place])
         cost = jnp.where(state.steps + 1 >= settings.max_iter, PRICE, jnp.where(is_stuck, USUAL, state.steps >= USUAL))
         model = _Model(tableau, trail, stiffness, waste + ~done * cost)
-        fits = state.thetas.at[state.place].set(trial), state.kkts.at[state.place].set(kkt), state.place + done
+        fits = (so_far.at[state.place].set(new) for so_far, new in zip(state[3:6], (trial, eta, kkt), strict=True))
         theta, point = selected(accepted, (trial, point), (theta, state.point))
-        return _State(model, theta, point, *fits, ~done * (state.steps + 1))
+        return _State(model, theta, point, *fits, state.place + done, ~done * (state.steps + 1))
 
-    blank = jnp.zeros((len(lams), len(start)), lams.dtype), jnp.full_like(lams, jnp.inf)
-    state = _State(model, start, at(start), *blank, place, jnp.int32(0))
+    blank = (jnp.zeros((len(lams), len(like)), lams.dtype) for like in (start, rows.y))
+    state = _State(model, start, at(rows.eta(start)), *blank, jnp.full_like(lams, jnp.inf), place, jnp.int32(0))
     return lax.while_loop(lambda state: (state.place < len(lams)) & (state.model.waste < PRICE), step, state)

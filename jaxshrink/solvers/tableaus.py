@@ -25,7 +25,7 @@ def formed(columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, theta:
 
 def swept(hessian: np.ndarray, chosen: Any, damping: Any) -> Any:
     """As `pivoting.swept_on`, from the ``hessian`` of the first parameters. The rest of the M must never enter."""
-    size, count, scale = len(chosen), len(hessian), np.ones_like(damping)
+    count, scale = len(hessian), np.ones_like(damping)
     np.sqrt(abs(hessian.diagonal()), out=scale[:count], where=hessian.diagonal() != 0)
     matrix = hessian * (1 / scale[:count])
     matrix *= 1 / scale[:count, None]
@@ -37,9 +37,7 @@ def swept(hessian: np.ndarray, chosen: Any, damping: Any) -> Any:
         rows[range(len(panel)), panel] -= 1  # so that one update serves the panel's own rows too
         rows = whitener @ rows
         matrix -= rows.T @ rows
-    whole = aligned((size, size), matrix.dtype)
-    whole[:count, :count], whole[:count, count:], whole[count:] = matrix, 0, 0
-    return Tableau(Updated.of(whole), chosen, scale, damping)
+    return Tableau(_padded(matrix, len(chosen)), chosen, scale, damping)
 
 
 def inverse_cholesky(matrix: np.ndarray) -> np.ndarray:
@@ -53,10 +51,10 @@ def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndar
     """The ``old`` tableau on other ``columns``, whose ``places`` (m,) in it are -1 if new. None swept may be gone."""
     is_kept, new = places >= 0, np.flatnonzero((places < 0) & ~penalty.pinned)
     chosen, scale, damping = old.swept[places] & is_kept, old.scale[places], damping_for(penalty, lam)
-    base = old.matrix.base[places].take(places, 1, aligned((len(places),) * 2, scale.dtype), "wrap")
-    matrix = old.matrix._replace(base=base, rows=old.matrix.rows[:, places] * is_kept)
+    count, (base, saved, weights, used) = _count(penalty), old.matrix
+    matrix, saved = base[places[:count]].take(places[:count], 1), saved[:used].take(places[:count], 1)
+    matrix -= saved.T * weights[:used] @ saved
 
-    count = _count(penalty)
     hessian, own = (columns[new] * curvatures) @ columns[:count].T, (range(len(new)), new)
     diagonal = hessian[own] + lam * penalty.diagonal()[new]
     scale[new] = np.sqrt(np.where(diagonal > 0, diagonal, 1))
@@ -64,11 +62,17 @@ def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndar
     hessian[own] = (diagonal > 0) + damping[new]
 
     # Their rows as if they had been there for the sweep.
-    across, (saved, weights) = hessian * chosen[:count], (part[: matrix.used] for part in matrix[1:3])
-    rows = hessian + across - across @ base[:count, :count] + across @ saved[:, :count].T * weights @ saved[:, :count]
+    across = hessian * chosen[:count]
+    rows = hessian + across - across @ matrix
     rows[:, new] = hessian[:, new] - rows @ across.T
-    base[new, :count], base[:count, new] = rows, rows.T
-    return Tableau(matrix, chosen, scale, damping)
+    matrix[new], matrix[:, new] = rows, rows.T
+    return Tableau(_padded(matrix, len(chosen)), chosen, scale, damping)
+
+
+def _padded(matrix: np.ndarray, size: int) -> Updated:
+    whole, count = aligned((size, size), matrix.dtype), len(matrix)
+    whole[:count, :count], whole[:count, count:], whole[count:] = matrix, 0, 0
+    return Updated.of(whole)
 
 
 def _count(penalty: Penalty) -> int:

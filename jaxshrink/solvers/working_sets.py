@@ -16,7 +16,7 @@ from jaxshrink.errors import Status
 from jaxshrink.solvers import hasty, screening
 from jaxshrink.solvers.batching import each, on_threads, piecemeal
 from jaxshrink.solvers.certificate import Settings, Solution
-from jaxshrink.solvers.designs import SparseColumns, product
+from jaxshrink.solvers.designs import SparseColumns
 from jaxshrink.solvers.factored import Factored
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.matrix_free import Coarse, MatrixFree
@@ -197,7 +197,7 @@ def _solve_on_visible_set(
     names = np.where(idle, len(priority), chosen)
     is_held = not problem[1].unpenalized(lams[-1])[1:].any()  # so that every fit exists, and is well enough determined
     if is_held and hasty.suits(*problem[:3]) and (outcome := hasty.walk(*problem, names, legacy)):
-        return Attempt(outcome[0], product(outcome[0].theta, subset.columns) + subset.offset, names), outcome[1]
+        return Attempt(*outcome[:2], names), outcome[2]
     solution, eta = fetched(_walk(*problem, _method(subset, penalty, Coarse if is_held else MatrixFree)))
     return Attempt(solution, eta, names), None
 
