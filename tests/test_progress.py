@@ -66,12 +66,12 @@ def test_ctrl_c_does_not_wait_for_the_fits_in_flight_and_drops_the_rest(monkeypa
     assert list(batching.on_threads(abs, [-1, -2])) == [1, 2]
     assert finished == []
     release.set()
-    assert len(started) <= os.cpu_count()
+    assert len(started) <= batching.THREADS
 
 
 def test_work_on_threads_can_itself_hand_out_work():
     def total(count):
         return sum(batching.on_threads(abs, range(count)))
 
-    counts = range(4 * os.cpu_count())
+    counts = range(4 * batching.THREADS)
     assert list(batching.on_threads(total, counts)) == [count * (count - 1) // 2 for count in counts]

@@ -21,6 +21,8 @@ from jaxshrink.arrays import fetched, first, is_traced, stacked, unstacked
 SMALL = 2**15  # entries in a lane's arguments
 TINY = 2**13  # the same, under which a loop takes longer to launch its operations than to run them
 ABREAST = 256  # such loops that stay in cache together
+CORES = os.cpu_count() or 1
+THREADS = CORES + 1  # the spare one fills the core of a thread that waits for Python, or that has run out of items
 
 _limiting = Lock()
 _idle_pools: dict[int, ThreadPoolExecutor] = {}  # by process; new threads take milliseconds to spread over the cores
@@ -53,7 +55,7 @@ def each(function: Callable[..., Any], lanes: Any, *shared: Any, side_by_side: b
     # A small lane takes as long to launch as to run, so each core gets its share of those in one call.
     lanes = fetched(lanes)
     is_small = sum(np.size(leaf) for leaf in jax.tree.leaves((first(lanes), shared))) < SMALL
-    step = -(-count // (os.cpu_count() or 1)) if is_small else 1
+    step = -(-count // CORES) if is_small else 1
 
     def run(start: int) -> list[Any]:
         overlap = max(start + step - count, 0)  # so that all shares have one shape
@@ -76,7 +78,7 @@ def on_threads(function: Callable[[Any], Any], items: Sequence[Any], worthwhile:
         with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
             return np.errstate(**errors)(function)(item)
 
-    pool = _idle_pools.pop(os.getpid(), None) or ThreadPoolExecutor(os.cpu_count())
+    pool = _idle_pools.pop(os.getpid(), None) or ThreadPoolExecutor(THREADS)
     try:
         with serial_blas(len(items) > 1):
             yield from pool.map(run, items)

@@ -149,7 +149,9 @@ def _next_sets(
     if isinstance(rows.columns, SparseColumns):
         priority = np.where(priority > 1 - MARGIN * (1 + count) * fall, priority, -1)
         ample = len(rows.weights) + SPARSE_SPARE  # a lasso uses no more columns than there are rows
-        sizes, wanted = [*SPARSE_SIZES, ample], np.sum(priority > 0, axis=1).max()
+        # Beside the rows, a set that is only a little smaller would not save what it takes to compile.
+        sizes = [ample, *(size for size in SPARSE_SIZES if not ample / 4 < size < ample)]
+        wanted = np.sum(priority > 0, axis=1).max()
     else:
         sizes, spare = (list(SIZES), 64) if groups is None else (list(GROUP_SIZES), 64 + np.bincount(groups[0]).max())
         wanted = np.minimum((priority >= 1).sum(1), 1.25 * np.isinf(priority).sum(1) + spare).max() * (1 + count / 8)

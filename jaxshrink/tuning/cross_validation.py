@@ -188,23 +188,40 @@ def visible_fits(call: Call, lams: Any, folds: Folds) -> Iterator[tuple[Problem,
     if len(chunks) > 1 and lams is None:
         lams = engine.default_lams(call.problem, settings)
     for problem in map(call.problem.of_responses, progress.shown(chunks, "responses")):
+        refuse_hopeless(problem, lams)
         entries = max(min(X.shape) ** 2, length * sizes.coefficients(problem))
-        if count <= MOST_SHARING and count * entries <= SHARED_ENTRIES and not is_scattered(X):
-            refuse_hopeless(problem, lams)
-            whole, shared = engine.solve_visible(problem, lams, settings, folds=folds.index)
-            whole = mended(whole, problem, settings, call.schema)
-        else:
-            whole, shared = solve_or_raise(problem, lams, settings, call.schema), None
-        without = partial(_fits_without, replace(call, problem=problem), whole.lams, folds, shared)
-        # A sparse product uses one core. A dense one uses all, and a sharded one must keep its place in the order.
-        by_fold = on_threads(without, range(count), scipy.sparse.issparse(X))
+        can_share = count <= MOST_SHARING and count * entries <= SHARED_ENTRIES and not is_scattered(X)
+        whole, by_fold = (_together if can_share else _apart)(replace(call, problem=problem), lams, folds)
         yield problem, whole, progress.shown(by_fold, "folds", count)
 
 
-def _fits_without(call: Call, lams: Any, folds: Folds, shared: FoldEstimates | None, fold: int) -> FoldEstimates:
-    """One training set's fits: those that ``shared`` has, unless any failed."""
-    if shared is not None and not shared.status[fold].any():
-        return jax.tree.map(itemgetter(fold), shared)
+def _together(call: Call, lams: Any, folds: Folds) -> tuple[Estimates, Iterator[FoldEstimates]]:
+    """All fits from one reading of the rows. A training set where any of them failed is fitted again alone."""
+    whole, shared = engine.solve_visible(call.problem, lams, call.settings, folds=folds.index)
+    by_fold = (
+        _fits_without(call, whole.lams, folds, fold) if status.any() else jax.tree.map(itemgetter(fold), shared)
+        for fold, status in enumerate(shared.status)
+    )
+    return mended(whole, call.problem, call.settings, call.schema), by_fold
+
+
+def _apart(call: Call, lams: Any, folds: Folds) -> tuple[Estimates, Iterator[FoldEstimates]]:
+    """All rows and each training set as problems of their own."""
+    problem, settings = call.problem, call.settings
+    grid = engine.default_lams(problem, settings) if lams is None else lams
+
+    def fits_without(fold: int | None) -> Any:
+        if fold is None:
+            return solve_or_raise(problem, lams, settings, call.schema)
+        return _fits_without(call, grid, folds, fold)
+
+    # A sparse product uses one core. A dense one uses all, and a sharded one must keep its place in the order.
+    fits = on_threads(fits_without, [None, *range(len(folds.labels))], scipy.sparse.issparse(problem.X))
+    return next(fits), fits
+
+
+def _fits_without(call: Call, lams: Any, folds: Folds, fold: int) -> FoldEstimates:
+    """One training set's fits."""
     try:
         alone = solve_or_raise(
             *_training(call.problem, lams, folds.index != fold), call.settings, call.schema, df=False
