@@ -75,9 +75,11 @@ def widened(values: Any, used: Any, axis: int = -1) -> Any:
     """``values`` with zeros put in along ``axis`` wherever the mask ``used`` is false. None stands for all true."""
     if used is None or len(used) == values.shape[axis]:
         return values
-    xp = namespace(values, used)
-    padded = xp.insert(values, 0, 0, axis=axis)
-    return xp.take(padded, xp.cumsum(used) * used, axis=axis)
+    if namespace(values, used) is jnp:
+        return jnp.take(jnp.insert(values, 0, 0, axis=axis), jnp.cumsum(used) * used, axis=axis)
+    wide = np.zeros((*values.shape[:axis], len(used), *values.shape[axis:][1:]), values.dtype)
+    wide.swapaxes(axis, -1)[..., used] = values.swapaxes(axis, -1)
+    return wide
 
 
 def selected(condition: Any, chosen: Any, otherwise: Any) -> Any:
