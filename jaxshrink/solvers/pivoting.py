@@ -115,7 +115,7 @@ def _looking_ahead(knot: Knot, corners: Corners) -> Knot:
 def _next(knot: Knot, corners: Corners) -> Knot:
     """Go to the next knot, and sweep its parameter in or out."""
     (matrix, swept, scale, damping), j = knot.tableau, knot.which
-    here, row, leaves = jnp.arange(len(swept)) == j, matrix.row(j), swept[j]
+    here, row, leaves = jnp.arange(len(swept)) == j, matrix.row(j).astype(scale.dtype), swept[j]
     # A pivot that rounding or negative curvature has spoilt is mended, as if by more damping.
     pivot, direction = jnp.where(leaves, row[j] - 2, jnp.maximum(jnp.abs(row[j]), damping[j])), jnp.where(leaves, -1, 1)
     row = jnp.where(here, pivot - direction, row)

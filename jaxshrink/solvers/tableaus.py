@@ -13,6 +13,19 @@ from jaxshrink.solvers.pivoting import Tableau
 from jaxshrink.solvers.updates import Updated
 
 PANEL = 128  # columns that are swept together
+FIRM = 3e-3  # the least eigenvalue, on a unit diagonal, beside which float32's damping is small
+
+
+def dtype_for(hessian: np.ndarray, penalty: Penalty) -> Any:
+    """float32 where that is sure to steer Newton's steps as well, and so halves the cost of reading a tableau."""
+    classes, diagonal = len(hessian) // len(penalty.lower), hessian.diagonal()
+    free, limits = np.flatnonzero(np.tile(~penalty.pinned, classes)), np.finfo(np.float32)
+    if not np.all((diagonal[free] > limits.tiny**0.5) & (diagonal[free] < limits.max**0.5)):
+        return hessian.dtype
+    matrix = hessian - np.diag(FIRM * diagonal)
+    if penalty.centred and penalty.precision is None:  # a shift of all classes is flat, and the damping holds it
+        matrix += np.kron(np.ones((classes, classes)), np.diag(diagonal.reshape(classes, -1).mean(0)))
+    return hessian.dtype if np.isnan(inverse_cholesky(matrix[free][:, free])).any() else np.float32
 
 
 def formed(columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, theta: Any, lam: Any) -> Any:
@@ -27,8 +40,9 @@ def swept(hessian: np.ndarray, chosen: Any, damping: Any) -> Any:
     """As `pivoting.swept_on`, from the ``hessian`` of the first parameters. The rest of the M must never enter."""
     count, scale = len(hessian), np.ones_like(damping)
     np.sqrt(abs(hessian.diagonal()), out=scale[:count], where=hessian.diagonal() != 0)
-    matrix = hessian * (1 / scale[:count])
-    matrix *= 1 / scale[:count, None]
+    shrink = (1 / scale[:count]).astype(hessian.dtype)
+    matrix = hessian * shrink
+    matrix *= shrink[:, None]
     matrix[np.diag_indices(count)] += damping[:count]
     for start in range(0, chosen.sum(), PANEL):
         panel = np.flatnonzero(chosen)[start : start + PANEL]

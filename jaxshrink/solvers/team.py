@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxshrink import progress
-from jaxshrink.arrays import fetched, selected, stacked, unstacked
+from jaxshrink.arrays import fetched, first, selected, stacked, unstacked
 from jaxshrink.errors import Status
 from jaxshrink.solvers import tableaus, tall
 from jaxshrink.solvers.batching import on_threads
@@ -45,6 +45,9 @@ PATIENCE = 30  # steps at one lam, after which a lane is better off with Hessian
 class _Lane(NamedTuple):
     penalty: Penalty
     hessian: Array  # (M, M), of the objective's smooth part
+
+    def times(self, step: Array) -> Array:
+        return step.astype(self.hessian.dtype) @ self.hessian
 
 
 class _Member(NamedTuple):
@@ -134,15 +137,16 @@ def _begin(rows: Rows, weights: Array, start: Array, size: int) -> _Member:
 def _factored(lanes: _Lane, thetas: np.ndarray, lams: np.ndarray) -> tuple[_Lane, Factored]:
     """The lanes with the prior's Hessian added to the loss's, and a model for each member."""
     foremost = np.arange(len(lams)), np.argmin(lams, axis=1)
-    lanes = lanes._replace(hessian=_with_priors(lanes, thetas[foremost], lams[foremost]))
+    penalties, hessians = fetched((lanes.penalty, _with_priors(lanes, thetas[foremost], lams[foremost])))
+    hessians = hessians.astype(tableaus.dtype_for(hessians[0], first(penalties)), copy=False)
 
     def factor(own: tuple[Penalty, Any, Any, Any]) -> Factored:
         penalty, hessian, theta, lam = own
-        damping = np.broadcast_to(damping_for(penalty, lam), theta.shape)
+        damping = np.broadcast_to(damping_for(penalty, lam.astype(hessian.dtype)), theta.shape).astype(theta.dtype)
         return Factored(tableaus.swept(hessian, penalty.moving(theta, lam).ravel(), damping.ravel()))
 
-    owns = unstacked(fetched((lanes.penalty, lanes.hessian, thetas[foremost], lams[foremost])))
-    return lanes, _copied(stacked(list(on_threads(factor, owns))), lams.shape[1])
+    models = stacked(list(on_threads(factor, unstacked((penalties, hessians, thetas[foremost], lams[foremost])))))
+    return lanes._replace(hessian=jax.device_put(hessians)), _copied(models, lams.shape[1])
 
 
 @jax.jit
@@ -230,7 +234,7 @@ def _mended_gradient(lane: _Lane, member: _Member, lam: Array) -> Array:
     steps, changes = (jnp.diff(trail.reshape(3, -1), axis=0) for trail in (thetas, gradients))
     residual = jnp.where(penalty.moving(theta, lam), penalty.steepest(theta, gradients[0], lam), 0).ravel()
     mix = best_mix(steps, changes, residual)
-    return gradients[0] + (mix @ changes - member.stiffness * (mix @ steps @ lane.hessian)).reshape(theta.shape)
+    return gradients[0] + (mix @ changes - member.stiffness * lane.times(mix @ steps)).reshape(theta.shape)
 
 
 @jax.jit
@@ -250,7 +254,7 @@ def _judged(
     change = estimated_change(old, new, penalty, theta, trial, lam)
 
     # The first step at a lam follows the path, which is not a typical direction.
-    bends = jnp.vdot(new.gradient - old.gradient, step), step.ravel() @ lane.hessian @ step.ravel()
+    bends = jnp.vdot(new.gradient - old.gradient, step), lane.times(step.ravel()) @ step.ravel()
     stiffness = jnp.where(is_new, member.stiffness, stiffened(member.stiffness, *bends))
     trail = jax.tree.map(
         lambda past, now: jnp.concatenate([now[None], past[:-1]]), member.trail, (trial, point.gradient)

@@ -32,7 +32,7 @@ def symmetric_product(matrix: Array, vector: Array) -> Array:
 
 
 class Updated(NamedTuple):
-    """The matrix ``base - rows' diag(weights) rows``."""
+    """The matrix ``base - rows' diag(weights) rows``. It works in its own precision, whatever it is given."""
 
     base: Array  # (M, M)
     rows: Array  # (S, M), with S = 0 where updates are made at once
@@ -46,6 +46,7 @@ class Updated(NamedTuple):
         return cls(matrix, rows, xp.zeros(len(rows), matrix.dtype), xp.int32(0))
 
     def __matmul__(self, vector: Array) -> Array:
+        vector = vector.astype(self.base.dtype)
         return symmetric_product(self.base, vector) - (self.rows @ vector * self.weights) @ self.rows
 
     def diagonal(self) -> Array:
@@ -70,6 +71,7 @@ class Updated(NamedTuple):
 
     def less(self, row: Array, weight: Array) -> Self:
         """Less ``weight`` times the outer product of ``row`` (M,)."""
+        row, weight = row.astype(self.base.dtype), weight.astype(self.base.dtype)
         if not len(self.rows):
             return self._replace(base=self.base - weight * row[:, None] * row)
         rows, weights = (
