@@ -86,7 +86,11 @@ class Rows(NamedTuple):
         """`curvatures` at ``theta``, in NumPy. One compiled function serves any number of columns."""
         if self.likelihood.least_squares:
             return fetched(self.weights)
-        return fetched(_curvatures(self._replace(columns=None), theta @ local(self.columns)))
+        return self.curvatures_given(theta @ local(self.columns))
+
+    def curvatures_given(self, products: Array) -> Any:
+        """The same from the ``products`` of a theta with the columns."""
+        return fetched(_curvatures(self._replace(columns=None), products))
 
     def own_curvatures(self, eta: Array) -> Array:
         """The size of each linear predictor's curvature in itself. Past `PROBES` classes it is only a rough one."""

@@ -9,7 +9,6 @@ from jax import Array
 
 from jaxshrink.arrays import fetched, local, namespace, stacked
 from jaxshrink.solvers.batching import on_threads
-from jaxshrink.solvers.designs import class_gram
 from jaxshrink.solvers.losses import Moments, Rows
 from jaxshrink.solvers.penalty import Penalty
 
@@ -39,10 +38,6 @@ class Task(NamedTuple):
             for limit in (self.lanes.penalty.lower, self.lanes.penalty.upper)
         )
         return self._replace(lanes=self.lanes._replace(start=namespace(theta).clip(theta, *limits)))
-
-    def hessians(self, curvatures: np.ndarray) -> Any:
-        """Every lane's Hessian (F, M, M), given the `Rows.curvatures` of the first."""
-        return self.by_lane(self.by_fold(lambda rows, some: class_gram(rows.columns, curvatures[..., some])))
 
     def by_fold(self, total: Callable[[Rows, slice], Any]) -> list[Any]:
         """A weighted ``total`` over each fold's own rows, or over all rows if there are no folds."""

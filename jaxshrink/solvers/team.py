@@ -18,7 +18,7 @@ from jax.tree_util import Partial
 from jaxshrink import progress
 from jaxshrink.arrays import fetched, first, selected, stacked, unstacked
 from jaxshrink.errors import Status
-from jaxshrink.solvers import tableaus, tall
+from jaxshrink.solvers import hessians, tableaus, tall
 from jaxshrink.solvers.batching import on_threads
 from jaxshrink.solvers.certificate import (
     Settings,
@@ -75,15 +75,15 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     place, steps = np.tile(np.arange(size), (count, 1)), np.zeros((count, size), int)
     # New Hessians are due once the old have wasted as many steps as they cost.
     waste, price, best_gain = np.inf, 2 + start[0].size / (3 * count * size), 1.0
+    prominence = hessians.prominence(task)
 
     for goal in progress.shown(range(length), "lams"):
         while place.min() <= goal:
             busy, own_lams = place < length, lams[np.minimum(place, length - 1)]
             if waste > price:
-                lane = np.argmax(busy.any(1) * (1 + front[:, 0]))
-                curvatures = rows.visible_curvatures(latest[lane, front[lane, 0], 0])
-                hessians = task.hessians(np.maximum(curvatures, 0) if classes == 1 else curvatures)
-                lanes, models = _factored(_Lane(penalties, hessians), fetched(members.theta), own_lams)
+                fronts, lead = latest[range(count), front[:, 0], 0], np.argmax(busy.any(1) * (1 + front[:, 0]))
+                lanes = _Lane(penalties, hessians.of_lanes(task, fronts, lead, prominence))
+                lanes, models = _factored(lanes, fetched(members.theta), own_lams)
                 # Stiffness made up for the old Hessians, except in a member that is recoiling from a bad step.
                 stiffness = np.where(fetched(members.gain) > 0, 1, fetched(members.stiffness))
                 members = members._replace(stiffness=jax.device_put(stiffness))
