@@ -12,13 +12,14 @@ from sklearn.linear_model import lars_path
 import jaxshrink as js
 from jaxshrink.fitting import failures
 from jaxshrink.inputs import storage
-from jaxshrink.solvers import hasty, screening, tableaus, tall, working_sets
+from jaxshrink.solvers import hasty, hessians, screening, tableaus, tall, working_sets
 from jaxshrink.solvers.certificate import Settings
 from jaxshrink.solvers.factored import Factored
 from jaxshrink.solvers.jagged import Jagged
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.penalty import Penalty
-from jaxshrink.solvers.task import Task
+from jaxshrink.solvers.task import Lane, Task
+from jaxshrink.tuning import cross_validation
 
 MODELS = {
     "gaussian": (js.Gaussian(), lambda eta: eta, lambda rng, mean: rng.normal(mean)),
@@ -31,6 +32,7 @@ MODELS = {
 def no_retries(monkeypatch):
     monkeypatch.setattr(failures, "_with_care", None)
     monkeypatch.setattr(working_sets, "_walk", None)
+    monkeypatch.setattr(cross_validation, "_fits_without", None)
 
 
 def drawn(rng, family, n, p):
@@ -40,6 +42,16 @@ def drawn(rng, family, n, p):
     y = 1.0 * draw(rng, mean(X[:, :20] @ rng.normal(size=20) / 5))
     X *= rng.uniform(0.1, 10, p)
     return X, y, np.abs((y - y.mean()) @ X / X.std(0)).max()
+
+
+def assert_optimal_in_every_fold(result, X, y, mean, l1_ratio=1):
+    paths = (result.path.coef, *result.fold_coef), (result.path.intercept, *result.fold_intercept)
+    for fold, (coefs, intercepts) in enumerate(zip(*paths, strict=True), -1):
+        kept = result.folds != fold
+        training = X[kept], y[kept]
+        for lam, coef, intercept in zip(result.lams * kept.mean(), coefs, intercepts, strict=True):
+            penalties = {"l1": lam * l1_ratio, "l2": lam * (1 - l1_ratio)}
+            assert violation(*training, coef, intercept, **penalties, mean=mean) < 2.1e-6
 
 
 @pytest.mark.parametrize(
@@ -58,12 +70,43 @@ def test_long_paths_are_optimal_in_every_fold(rng, no_retries, family, n, p, l1_
     lams, folds = top * np.geomspace(1, 0.005, 40), np.arange(n) % 4
     result = js.cross_validate(X, y, likelihood, prior, lams=lams, folds=folds)
     assert np.count_nonzero(result.path.coef[-1]) > 150
-    paths = (result.path.coef, *result.fold_coef), (result.path.intercept, *result.fold_intercept)
-    for fold, coefs, intercepts in zip(range(-1, 4), *paths, strict=True):
-        kept = folds != fold
-        for lam, coef, intercept in zip(lams * kept.mean(), coefs, intercepts, strict=True):
-            penalties = {"l1": lam * l1_ratio, "l2": lam * (1 - l1_ratio)}
-            assert violation(X[kept], y[kept], coef, intercept, **penalties, mean=mean) < 2.1e-6
+    assert_optimal_in_every_fold(result, X, y, mean, l1_ratio)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("kind", ["rare levels", "long tails", "near copies"])
+def test_a_team_finishes_on_awkward_columns(rng, no_retries, family, kind):
+    (likelihood, mean, draw), X = MODELS[family], rng.normal(size=(9_000, 60))
+    X[:, 30:] = {
+        "rare levels": rng.random((len(X), 30)) < 0.001,
+        "long tails": np.exp(1.2 * X[:, 30:]),
+        "near copies": X[:, :30] + 0.01 * X[:, 30:],  # too near for float32
+    }[kind]
+    y = 1.0 * draw(rng, mean(np.clip((X - X.mean(0)) / X.std(0) @ rng.normal(size=60) / 6, -4, 4)))
+    lams = np.abs((y - y.mean()) @ X / X.std(0)).max() * np.geomspace(1, 1e-3, 100)
+    result = js.cross_validate(X, y, likelihood, js.LaplacePrior(), lams=lams, folds=np.arange(len(y)) % 4)
+    assert_optimal_in_every_fold(result, X, y, mean)
+
+
+def test_each_lane_has_its_own_curvature_in_a_rare_column(rng, x64):
+    n, folds = 8_000, (slice(0, 4_000), slice(4_000, 8_000))
+    columns = np.stack([np.ones(n), rng.choice([-1, 1], n), np.sqrt(1_000) * (np.arange(n) % 1_000 == 0)])
+    weights = np.array([np.ones(n), 2 * (np.arange(n) >= 4_000), 2 * (np.arange(n) < 4_000)]) / n
+    rows = Rows(js.Poisson(), columns, np.ones((1, n)), weights[0], np.zeros(n))
+    task, thetas = Task(rows, Lane(weights, None, None), None, folds), np.array([[0, 1, b] for b in (0, -0.1, 0.1)])
+    with np.errstate(invalid="ignore"):
+        found = hessians.of_lanes(task, thetas, 0, hessians.prominence(task))
+    np.testing.assert_allclose(found, (weights * np.exp(thetas @ columns))[:, None] * columns @ columns.T, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("correlation", "unit", "dtype"),
+    [(0.99, 1, np.float32), (0.999, 1, np.float64), (0, 1e-30, np.float64), (0, 1e30, np.float64)],
+)
+def test_float32_is_only_for_a_hessian_that_it_can_hold(correlation, unit, dtype):
+    hessian = unit * np.array([[1, 10 * correlation, 0], [10 * correlation, 100, 0], [0, 0, 0]])
+    limit = np.array([np.inf, np.inf, 0])  # the last is padding
+    assert tableaus.dtype_for(hessian, Penalty(-limit, limit)) == dtype
 
 
 @pytest.mark.parametrize("ends", [[50], [3_001], [3, 20, 50], [1_000, 1_001, 2_990]])
@@ -77,7 +120,7 @@ def test_gradients_by_blocks_count_each_row_once_in_each_lane_that_keeps_it(rng,
         training[fold] = 0
     weights /= weights.sum(1, keepdims=True)
     rows = Rows(js.Multinomial(3), columns, 1.0 * y, weights[0], offset)
-    found, terms = tall.in_blocks(Task(rows, None, None, folds), rows, thetas)
+    found, terms = tall.in_blocks(Task(rows, None, None, folds), rows, thetas[0, ..., 0].size)(thetas)
     slopes = weights[:, None, None] * (softmax(thetas @ columns + offset, axis=2) - np.eye(3)[:, y])
     np.testing.assert_allclose(found, slopes @ columns.T, atol=1e-13)
     np.testing.assert_allclose(terms, np.abs(slopes).sum(-1))

@@ -50,13 +50,17 @@ class Legacy(NamedTuple):
     model: _Model
 
 
+class _Fits(NamedTuple):
+    theta: Any  # (L, m)
+    eta: Any  # (L, n)
+    kkt: Any
+
+
 class _State(NamedTuple):
     model: _Model
     theta: Array
     point: Point  # of the loss; only the gradient and its terms are kept up
-    thetas: Array  # (L, m)
-    etas: Array  # (L, n)
-    kkts: Array
+    fits: _Fits
     place: Array
     steps: Array  # at this lam
 
@@ -69,12 +73,12 @@ def suits(rows: Rows, penalty: Penalty, lams: Any) -> bool:
 
 def walk(
     rows: Rows, penalty: Penalty, lams: Any, start: Any, settings: Settings, names: np.ndarray, legacy: Legacy | None
-) -> tuple[Solution, np.ndarray, Legacy] | None:
+) -> tuple[Solution, Any, Legacy] | None:
     """The fits at descending ``lams`` (L,), all certified, and their linear predictors (L, n); or else None.
 
     ``names`` (m,) tell the columns apart.
     """
-    thetas, etas, kkts = (np.zeros((len(lams), *shape), lams.dtype) for shape in (start.shape, rows.y.shape, ()))
+    fits = _Fits(*(np.zeros((len(lams), *shape), lams.dtype) for shape in (start.shape, rows.y.shape, ())))
     theta, places, heir = start, [0], legacy and _inherited(legacy, names, rows, penalty, lams[0])
     while (place := places[-1]) < len(lams):
         if places.count(place) > min(HESSIANS, settings.max_iter):
@@ -86,11 +90,10 @@ def walk(
                 return None
             memory = np.zeros((3, 3, len(theta)), lams.dtype), np.ones((), lams.dtype), np.int32(0)
             heir = Legacy(names, curvatures, _Model(tableau, *memory))
-        end = fetched(_advance(rows, penalty, lams, place, theta, heir.model, heir.curvatures.sum(), settings))
-        thetas[place:], etas[place:], kkts[place:] = end.thetas[place:], end.etas[place:], end.kkts[place:]
-        theta, heir, places = end.theta, heir._replace(model=end.model), [*places, int(end.place)]
+        end = fetched(_advance(rows, penalty, lams, fits, place, theta, heir.model, heir.curvatures.sum(), settings))
+        theta, fits, heir, places = end.theta, end.fits, heir._replace(model=end.model), [*places, int(end.place)]
     assert heir is not None
-    return Solution(thetas, np.zeros(len(lams), np.int32), kkts), etas, heir
+    return Solution(fits.theta, np.zeros(len(lams), np.int32), fits.kkt), fits.eta, heir
 
 
 def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, lam: Any) -> Legacy | None:
@@ -111,13 +114,14 @@ def _advance(
     rows: Rows,
     penalty: Penalty,
     lams: Array,
+    fits: _Fits,
     place: Array,
     start: Array,
     model: _Model,
     curvature: Array,
     settings: Settings,
 ) -> _State:
-    """Step down ``lams`` from ``place``, for as long as the model serves.
+    """Step down ``lams`` from ``place``, filling in the ``fits`` for as long as the model serves.
 
     A step is remembered as its change in theta, its change in the gradient, and the change that the tableau expected.
     """
@@ -155,13 +159,13 @@ def _advance(
             scaled = jnp.where(state.steps > 0, stiffened(stiffness, *jnp.sum(last[0] * last[1:], axis=1)), stiffness)
             stiffness = jnp.where(accepted, scaled, RECOIL * stiffness)
 
-        is_stuck = ~accepted | ~(kkt < state.kkts[state.place])
+        is_stuck = ~accepted | ~(kkt < state.fits.kkt[state.place])
         cost = jnp.where(state.steps + 1 >= settings.max_iter, PRICE, jnp.where(is_stuck, USUAL, state.steps >= USUAL))
         model = _Model(tableau, trail, stiffness, waste + ~done * cost)
-        fits = (so_far.at[state.place].set(new) for so_far, new in zip(state[3:6], (trial, eta, kkt), strict=True))
+        fits = jax.tree.map(lambda so_far, new: so_far.at[state.place].set(new), state.fits, _Fits(trial, eta, kkt))
         theta, point = selected(accepted, (trial, point), (theta, state.point))
-        return _State(model, theta, point, *fits, state.place + done, ~done * (state.steps + 1))
+        return _State(model, theta, point, fits, state.place + done, ~done * (state.steps + 1))
 
-    blank = (jnp.zeros((len(lams), len(like)), lams.dtype) for like in (start, rows.y))
-    state = _State(model, start, at(rows.eta(start)), *blank, jnp.full_like(lams, jnp.inf), place, jnp.int32(0))
+    fits = fits._replace(kkt=jnp.where(jnp.arange(len(lams)) < place, fits.kkt, jnp.inf))
+    state = _State(model, start, at(rows.eta(start)), fits, place, jnp.int32(0))
     return lax.while_loop(lambda state: (state.place < len(lams)) & (state.model.waste < PRICE), step, state)

@@ -27,7 +27,7 @@ def prominence(task: Task) -> Any:
     return np.maximum(columns.max(0), -columns.min(0)) ** 2 * task.rows.weights
 
 
-def of_lanes(task: Task, thetas: np.ndarray, lead: int, prominent: Any) -> np.ndarray:
+def of_lanes(task: Task, thetas: np.ndarray, lead: int, prominent: Any) -> Any:
     """The loss's Hessians (F, M, M) near ``thetas`` (F, [K,] m), with most curvatures from the ``lead`` lane."""
     rows, lanes = task.rows.for_response(task.rows.y[0]), range(len(thetas))
     products = product(thetas, rows.columns)
@@ -49,12 +49,12 @@ def of_lanes(task: Task, thetas: np.ndarray, lead: int, prominent: Any) -> np.nd
     return hessians
 
 
-def _sizes(curvatures: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _sizes(curvatures: np.ndarray, weights: Any) -> np.ndarray:
     """Each row's curvature (n,) as one number, without its weight; NaN if it has none."""
     return (curvatures if curvatures.ndim == 1 else np.trace(curvatures)) / weights
 
 
-def _disputed(prominent: np.ndarray, shared: np.ndarray, owns: Iterable[np.ndarray], weights: np.ndarray) -> np.ndarray:
+def _disputed(prominent: np.ndarray, shared: np.ndarray, owns: Iterable[np.ndarray], weights: Any) -> np.ndarray:
     """The rows where the `_sizes` that are ``shared`` would mislead some lane, the worst first."""
     sway = prominent * np.fmax(1, shared / np.nansum(weights * shared))
     if np.any(sway > SWAY):

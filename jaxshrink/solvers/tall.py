@@ -5,7 +5,7 @@ It skips the lane that leaves a block out and, early in a lasso's path, the colu
 """
 
 import math
-import os
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxshrink.arrays import fetched, local
-from jaxshrink.solvers.batching import on_threads
+from jaxshrink.solvers.batching import CORES, on_threads
 from jaxshrink.solvers.designs import summed_in_blocks
 from jaxshrink.solvers.losses import Rows
 from jaxshrink.solvers.task import Task
@@ -42,20 +42,24 @@ def at_once(rows: Rows, weights: Array, thetas: Array) -> Sums:
     return rows.pulled(slopes.reshape(-1, len(rows.y))).reshape(thetas.shape), jnp.abs(slopes).sum(-1)
 
 
-def in_blocks(task: Task, rows: Rows, thetas: Array) -> Any:
-    """The same for the lanes of a ``task``, whose ``rows`` for one response are on the device."""
-    (m, n), cores, thetas = rows.columns.shape, os.cpu_count() or 1, fetched(thetas)
+def in_blocks(task: Task, rows: Rows, width: int) -> Callable[[Array], Any]:
+    """The same as a function of thetas, with ``width`` linear predictors in each lane of a ``task``.
+
+    ``rows`` are the task's for one response, on the device.
+    """
+    (m, n), shares = rows.columns.shape, task.shares
     spans = np.array([(fold.start, fold.stop) for fold in task.folds] or [(0, n)])
-    longest, most = int(np.diff(spans).max()), max(FEWEST, min(CACHED // m, UNSHARED * m // thetas[: len(spans)].size))
+    longest, most = int(np.diff(spans).max()), max(FEWEST, min(CACHED // m, UNSHARED // (len(spans) * width)))
     size = min(n, 8 * math.ceil(longest / math.ceil(longest / (most - most % 8)) / 8))  # a fold's last is nearly full
-    is_idle = ~thetas.reshape(-1, m).any(0)
-    used = np.argsort(is_idle, kind="stable")[: m // 4] if np.sum(~is_idle) <= m // 4 else None
+    by_core = [spans.clip(core * spans.max() // CORES, (core + 1) * spans.max() // CORES) for core in range(CORES)]
 
-    def of_core(core: int) -> Any:
-        own = spans.clip(core * spans.max() // cores, (core + 1) * spans.max() // cores)
-        return fetched(_over_spans(rows, thetas, used, own, size))
+    def sums(thetas: Array) -> Any:
+        is_idle = ~fetched(thetas).reshape(-1, m).any(0)
+        used = np.argsort(is_idle, kind="stable")[: m // 4] if np.sum(~is_idle) <= m // 4 else None
+        parts = on_threads(lambda own: fetched(_over_spans(rows, thetas, used, own, size)), by_core)
+        return tuple((np.sum(part, 0).T / shares).T for part in zip(*parts, strict=True))
 
-    return jax.tree.map(lambda *parts: (np.sum(parts, 0).T / task.shares).T, *on_threads(of_core, range(cores)))
+    return sums
 
 
 @partial(jax.jit, static_argnums=4)

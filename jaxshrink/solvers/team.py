@@ -68,7 +68,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     rows, weights, penalties = jax.device_put((task.rows.for_response(task.rows.y[0]), *task.lanes[:2]))
     members, step = _begin(rows, weights, start, size), partial(_compiled_step, Partial(tall.at_once, rows, weights))
     if tall.takes_blocks(rows):
-        step = partial(_step, partial(tall.in_blocks, task, rows))
+        step = partial(_step, tall.in_blocks(task, rows, size * classes))
     latest = np.zeros((count, length, 2, *start.shape[1:]), lams.dtype)  # theta at each lam, and its gradient
     latest[:, 0, 0] = start
     kkts, front = np.full((count, length), np.inf, lams.dtype), np.zeros((count, 1), int)
@@ -82,7 +82,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
             busy, own_lams = place < length, lams[np.minimum(place, length - 1)]
             if waste > price:
                 fronts, lead = latest[range(count), front[:, 0], 0], np.argmax(busy.any(1) * (1 + front[:, 0]))
-                lanes = _Lane(penalties, hessians.of_lanes(task, fronts, lead, prominence))
+                lanes = _Lane(penalties, hessians.of_lanes(task, fronts, int(lead), prominence))
                 lanes, models = _factored(lanes, fetched(members.theta), own_lams)
                 # Stiffness made up for the old Hessians, except in a member that is recoiling from a bad step.
                 stiffness = np.where(fetched(members.gain) > 0, 1, fetched(members.stiffness))
