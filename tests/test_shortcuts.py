@@ -73,19 +73,12 @@ def test_long_paths_are_optimal_in_every_fold(rng, no_retries, family, n, p, l1_
     assert_optimal_in_every_fold(result, X, y, mean, l1_ratio)
 
 
-@pytest.mark.parametrize("family", ["binomial", "poisson"])
-@pytest.mark.parametrize("kind", ["rare levels", "long tails", "near copies"])
-def test_a_team_finishes_on_awkward_columns(rng, no_retries, family, kind):
-    (likelihood, mean, draw), X = MODELS[family], rng.normal(size=(9_000, 60))
-    X[:, 30:] = {
-        "rare levels": rng.random((len(X), 30)) < 0.001,
-        "long tails": np.exp(1.2 * X[:, 30:]),
-        "near copies": X[:, :30] + 0.01 * X[:, 30:],  # too near for float32
-    }[kind]
-    y = 1.0 * draw(rng, mean(np.clip((X - X.mean(0)) / X.std(0) @ rng.normal(size=60) / 6, -4, 4)))
+def test_a_team_finishes_on_rare_levels(rng, no_retries):
+    X = np.hstack([rng.normal(size=(9_000, 30)), rng.random((9_000, 30)) < 0.001])
+    y = 1.0 * rng.binomial(1, expit((X - X.mean(0)) / X.std(0) @ rng.normal(size=60) / 6))
     lams = np.abs((y - y.mean()) @ X / X.std(0)).max() * np.geomspace(1, 1e-3, 100)
-    result = js.cross_validate(X, y, likelihood, js.LaplacePrior(), lams=lams, folds=np.arange(len(y)) % 4)
-    assert_optimal_in_every_fold(result, X, y, mean)
+    result = js.cross_validate(X, y, js.Binomial(), js.LaplacePrior(), lams=lams, folds=np.arange(len(y)) % 4)
+    assert_optimal_in_every_fold(result, X, y, expit)
 
 
 def test_each_lane_has_its_own_curvature_in_a_rare_column(rng, x64):

@@ -17,10 +17,10 @@ FIRM = 3e-3  # the least eigenvalue, on a unit diagonal, beside which float32's 
 
 
 def dtype_for(hessian: np.ndarray, penalty: Penalty) -> Any:
-    """float32 where that is sure to steer Newton's steps as well, and so halves the cost of reading a tableau."""
+    """float32 where it would steer Newton's steps as well, as it halves the cost of reading a tableau."""
     classes, diagonal = len(hessian) // len(penalty.lower), hessian.diagonal()
     free, limits = np.flatnonzero(np.tile(~penalty.pinned, classes)), np.finfo(np.float32)
-    if not np.all((diagonal[free] > limits.tiny**0.5) & (diagonal[free] < limits.max**0.5)):
+    if not len(free) or not np.all((diagonal[free] > limits.tiny**0.5) & (diagonal[free] < limits.max**0.5)):
         return hessian.dtype
     matrix = hessian - np.diag(FIRM * diagonal)
     if penalty.centred and penalty.precision is None:  # a shift of all classes is flat, and the damping holds it

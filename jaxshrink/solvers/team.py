@@ -73,7 +73,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     latest[:, 0, 0] = start
     kkts, front = np.full((count, length), np.inf, lams.dtype), np.zeros((count, 1), int)
     place, steps = np.tile(np.arange(size), (count, 1)), np.zeros((count, size), int)
-    # New Hessians are due once the old have wasted as many steps as they cost.
+    # New Hessians are due once the old have wasted as many steps as they cost. A member that is stuck wastes them all.
     waste, price, best_gain = np.inf, 2 + start[0].size / (3 * count * size), 1.0
     prominence = hessians.prominence(task)
 
@@ -95,7 +95,7 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
             front = np.maximum(front, np.max(busy * place, axis=1, keepdims=True))
             if np.any(refining := busy & (steps > 0)):
                 best_gain = max(best_gain, gain[refining].mean())
-                waste += 1 - gain[refining].mean() / best_gain
+                waste += 1 - gain[refining].mean() / best_gain + np.any(steps[refining] >= EAGER)
 
             done = busy & (kkt <= np.where(steps < min(EAGER, settings.max_iter - 1), aim(settings.tol), settings.tol))
             kkts[np.nonzero(done)[0], place[done]] = kkt[done]
@@ -137,16 +137,16 @@ def _begin(rows: Rows, weights: Array, start: Array, size: int) -> _Member:
 def _factored(lanes: _Lane, thetas: np.ndarray, lams: np.ndarray) -> tuple[_Lane, Factored]:
     """The lanes with the prior's Hessian added to the loss's, and a model for each member."""
     foremost = np.arange(len(lams)), np.argmin(lams, axis=1)
-    penalties, hessians = fetched((lanes.penalty, _with_priors(lanes, thetas[foremost], lams[foremost])))
-    hessians = hessians.astype(tableaus.dtype_for(hessians[0], first(penalties)), copy=False)
+    penalties, matrices = fetched((lanes.penalty, _with_priors(lanes, thetas[foremost], lams[foremost])))
+    matrices = matrices.astype(tableaus.dtype_for(matrices[0], first(penalties)), copy=False)
 
     def factor(own: tuple[Penalty, Any, Any, Any]) -> Factored:
         penalty, hessian, theta, lam = own
         damping = np.broadcast_to(damping_for(penalty, lam.astype(hessian.dtype)), theta.shape).astype(theta.dtype)
         return Factored(tableaus.swept(hessian, penalty.moving(theta, lam).ravel(), damping.ravel()))
 
-    models = stacked(list(on_threads(factor, unstacked((penalties, hessians, thetas[foremost], lams[foremost])))))
-    return lanes._replace(hessian=jax.device_put(hessians)), _copied(models, lams.shape[1])
+    models = stacked(list(on_threads(factor, unstacked((penalties, matrices, thetas[foremost], lams[foremost])))))
+    return lanes._replace(hessian=jax.device_put(matrices)), _copied(models, lams.shape[1])
 
 
 @jax.jit
@@ -193,6 +193,7 @@ def _propose(
     def pivot_in_turn(turn: Array, state: tuple[Factored, Array]) -> tuple[Factored, Array]:
         at = jnp.divmod(queue[turn], lams.shape[1])
         lane, own = jax.tree.map(lambda x: x[at[0]], lanes), jax.tree.map(lambda x: x[at], problems)
+        # At a new lam the foremost member's tableau is fewer pivots away than its own.
         model = jax.tree.map(lambda x: x[at[0], jnp.where(is_new[at], foremost[at[0]], at[1])], state[0])
         return jax.tree.map(lambda x, new: x.at[at].set(new), state, pivot(lane, model, *own))
 
