@@ -102,6 +102,28 @@ def test_float32_is_only_for_a_hessian_that_it_can_hold(correlation, unit, dtype
     assert tableaus.dtype_for(hessian, Penalty(-limit, limit)) == dtype
 
 
+@pytest.mark.parametrize(
+    ("noise", "unit", "dtype"), [(1, 1, np.float32), (1e-2, 1, np.float64), (0, 1, np.float64), (1, 1e50, np.float64)]
+)
+def test_a_sets_tableau_leaves_float32_where_that_would_not_give_newtons_step(rng, x64, noise, unit, dtype):
+    columns, curvatures = rng.normal(size=(8, 200)), unit * rng.uniform(0.5, 1, 200)
+    columns[1] = columns[0] + noise * columns[1]
+    step, limit, hessian = rng.normal(size=8), np.full(8, np.inf), columns * curvatures @ columns.T
+    penalty = Penalty(-limit, limit, l1=np.ones(8))
+    with np.errstate(all="ignore"):
+        tableau = tableaus.formed(columns, curvatures, penalty, np.ones(8), np.float64(1), np.float32)
+    assert tableau.matrix.base.dtype == dtype
+    np.testing.assert_allclose(tableau.newton_step(-hessian @ step) @ columns, step @ columns, atol=2e-3)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-2])
+def test_a_wide_glm_is_optimal_on_copied_columns(rng, noise):
+    X, y, top = drawn(rng, "poisson", 150, 300)
+    X = np.hstack([X, X + noise * X.std(0) * rng.normal(size=X.shape)])
+    result = js.cross_validate(X, y, js.Poisson(), js.LaplacePrior(), lams=top * np.geomspace(1, 0.02, 40), folds=3)
+    assert_optimal_in_every_fold(result, X, y, np.exp)
+
+
 @pytest.mark.parametrize("ends", [[50], [3_001], [3, 20, 50], [1_000, 1_001, 2_990]])
 @pytest.mark.parametrize("used", [slice(None), [0, 5]])
 def test_gradients_by_blocks_count_each_row_once_in_each_lane_that_keeps_it(rng, x64, ends, used):
@@ -284,7 +306,7 @@ def test_a_moved_tableau_is_the_swept_hessian_of_its_new_columns(rng):
     columns, curvatures = rng.normal(size=(330, 400)), rng.uniform(0.5, 1, 400)
     theta, limit = 1.0 * (np.arange(310) < 200), np.full(310, np.inf)
     penalty = Penalty(-limit, limit, l1=np.ones(310), precision=np.ones(310))
-    old = tableaus.formed(columns[:310], curvatures, penalty, theta, np.float64(3))
+    old = tableaus.formed(columns[:310], curvatures, penalty, theta, np.float64(3), np.float64)
     rows, weights = rng.normal(size=old.matrix.rows.shape), rng.normal(size=old.matrix.weights.shape)
     saved = old.matrix._replace(
         base=old.matrix.base + rows.T * weights @ rows, rows=rows, weights=weights, used=len(rows)

@@ -1,6 +1,6 @@
 """Newton's quadratic model, held as a swept Hessian."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,9 +13,12 @@ from jaxshrink.solvers.penalty import Penalty
 FEW_PARAMETERS = 32  # up to here a Hessian and its factors cost little more than a gradient
 
 
-def damping_for(penalty: Penalty, lam: Array, caution: Array | float = 1.0) -> Array:
-    """What (m,) is added to a unit diagonal. The lasso sweeps singular pivots in and out, losing ``eps / damping``."""
-    xp, eps = namespace(lam, penalty, caution), jnp.finfo(lam.dtype).eps
+def damping_for(penalty: Penalty, lam: Array, caution: Array | float = 1.0, dtype: Any = None) -> Array:
+    """What (m,) is added to a unit diagonal that is held in ``dtype``, if that is not lam's own.
+
+    The lasso sweeps singular pivots in and out, losing ``eps / damping``.
+    """
+    xp, eps = namespace(lam, penalty, caution), jnp.finfo(lam.dtype if dtype is None else dtype).eps
     return xp.maximum(caution * xp.where(penalty.slopes(lam) > 0, eps**0.55, 64 * eps), 64 * eps).astype(lam.dtype)
 
 

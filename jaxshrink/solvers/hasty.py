@@ -84,16 +84,22 @@ def walk(
         if places.count(place) > min(HESSIANS, settings.max_iter):
             return None
         if heir is None or heir.model.waste >= PRICE:
-            curvatures = np.maximum(rows.visible_curvatures(theta), 0)
-            tableau = tableaus.formed(rows.columns, curvatures, penalty, theta, lams[place])
-            if np.isnan(tableau.matrix.base[0, 0]):
+            heir = _renewed(heir or legacy, names, rows, penalty, theta, lams[place])
+            if np.isnan(heir.model.tableau.matrix.base[0, 0]):
                 return None
-            memory = np.zeros((3, 3, len(theta)), lams.dtype), np.ones((), lams.dtype), np.int32(0)
-            heir = Legacy(names, curvatures, _Model(tableau, *memory))
         end = fetched(_advance(rows, penalty, lams, fits, place, theta, heir.model, heir.curvatures.sum(), settings))
         theta, fits, heir, places = end.theta, end.fits, heir._replace(model=end.model), [*places, int(end.place)]
     assert heir is not None
     return Solution(fits.theta, np.zeros(len(lams), np.int32), fits.kkt), fits.eta, heir
+
+
+def _renewed(last: Legacy | None, names: np.ndarray, rows: Rows, penalty: Penalty, theta: Any, lam: Any) -> Legacy:
+    """A model at ``theta``. It is in float32 until that once fails, unless an exact one would need only one step."""
+    dtype = last.model.tableau.matrix.base.dtype if last else lam.dtype if rows.likelihood.least_squares else np.float32
+    curvatures = np.maximum(rows.visible_curvatures(theta), 0)
+    tableau = tableaus.formed(rows.columns, curvatures, penalty, theta, lam, dtype)
+    memory = np.zeros((3, 3, len(theta)), lam.dtype), np.ones((), lam.dtype), np.int32(0)
+    return Legacy(names, curvatures, _Model(tableau, *memory))
 
 
 def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, lam: Any) -> Legacy | None:

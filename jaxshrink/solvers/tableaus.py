@@ -14,6 +14,7 @@ from jaxshrink.solvers.updates import Updated
 
 PANEL = 128  # columns that are swept together
 FIRM = 3e-3  # the least eigenvalue, on a unit diagonal, beside which float32's damping is small
+DAMPED = 0.05  # the share of a parameter's step that float32's damping may take away
 
 
 def dtype_for(hessian: np.ndarray, penalty: Penalty) -> Any:
@@ -28,12 +29,19 @@ def dtype_for(hessian: np.ndarray, penalty: Penalty) -> Any:
     return hessian.dtype if np.isnan(inverse_cholesky(matrix[free][:, free])).any() else np.float32
 
 
-def formed(columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, theta: Any, lam: Any) -> Any:
-    """The tableau of ``columns`` (m, n), `swept` on what moves at ``theta``."""
+def formed(columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, theta: Any, lam: Any, dtype: Any) -> Any:
+    """The tableau of ``columns`` (m, n), `swept` on what moves at ``theta``.
+
+    It is in ``dtype``, or in the columns' own if the damping would hold back some parameter.
+    """
     count = _count(penalty)
-    hessian = gram(columns[:count], curvatures)
+    hessian = gram(columns[:count].astype(dtype, copy=False), curvatures.astype(dtype))
     hessian[np.diag_indices(count)] += lam * penalty.diagonal()[:count]
-    return swept(hessian, penalty.moving(theta, lam), damping_for(penalty, lam))
+    tableau = swept(hessian, penalty.moving(theta, lam), damping_for(penalty, lam, dtype=dtype))
+    held_back = (2 - tableau.matrix.base.diagonal()) * tableau.damping * tableau.swept
+    if dtype != columns.dtype and not held_back.max() < DAMPED:
+        return formed(columns, curvatures, penalty, theta, lam, columns.dtype)
+    return tableau
 
 
 def swept(hessian: np.ndarray, chosen: Any, damping: Any) -> Any:
@@ -64,8 +72,8 @@ def inverse_cholesky(matrix: np.ndarray) -> np.ndarray:
 def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, lam: Any) -> Any:
     """The ``old`` tableau on other ``columns``, whose ``places`` (m,) in it are -1 if new. None swept may be gone."""
     is_kept, new = places >= 0, np.flatnonzero((places < 0) & ~penalty.pinned)
-    chosen, scale, damping = old.swept[places] & is_kept, old.scale[places], damping_for(penalty, lam)
     count, (base, saved, weights, used) = _count(penalty), old.matrix
+    chosen, scale, damping = old.swept[places] & is_kept, old.scale[places], damping_for(penalty, lam, dtype=base.dtype)
     matrix, saved = base[places[:count]].take(places[:count], 1), saved[:used].take(places[:count], 1)
     matrix -= saved.T * weights[:used] @ saved
 
@@ -76,6 +84,7 @@ def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndar
     hessian[own] = (diagonal > 0) + damping[new]
 
     # Their rows as if they had been there for the sweep.
+    hessian = hessian.astype(base.dtype, copy=False)
     across = hessian * chosen[:count]
     rows = hessian + across - across @ matrix
     rows[:, new] = hessian[:, new] - rows @ across.T

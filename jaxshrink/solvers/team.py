@@ -142,7 +142,7 @@ def _factored(lanes: _Lane, thetas: np.ndarray, lams: np.ndarray) -> tuple[_Lane
 
     def factor(own: tuple[Penalty, Any, Any, Any]) -> Factored:
         penalty, hessian, theta, lam = own
-        damping = np.broadcast_to(damping_for(penalty, lam.astype(hessian.dtype)), theta.shape).astype(theta.dtype)
+        damping = np.broadcast_to(damping_for(penalty, lam, dtype=hessian.dtype), theta.shape)
         return Factored(tableaus.swept(hessian, penalty.moving(theta, lam).ravel(), damping.ravel()))
 
     models = stacked(list(on_threads(factor, unstacked((penalties, matrices, thetas[foremost], lams[foremost])))))
