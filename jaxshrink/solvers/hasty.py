@@ -30,7 +30,7 @@ from jaxshrink.solvers.secants import RECOIL, best_mix, stiffened
 HESSIANS = 3  # at one lam
 USUAL = 4  # steps at one lam
 PRICE = 12  # steps beyond the usual, after which a new Hessian is worth its cost
-FEW = 128  # columns whose tableau is as soon formed as moved
+CHEAP = 8e6  # products in a Hessian, up to which its tableau is as soon formed as moved
 
 
 class _Model(NamedTuple):
@@ -108,7 +108,8 @@ def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, 
     places = order[np.searchsorted(legacy.names, names, sorter=order) % len(order)]
     places = np.where((legacy.names[places] == names) & ~penalty.pinned, places, -1)
     kept, is_due = places[places >= 0], 2 * legacy.model.waste >= PRICE
-    if is_due or len(kept) < max(FEW, np.sum(~penalty.pinned) / 2) or tableau.swept[kept].sum() < tableau.swept.sum():
+    is_few = len(kept) ** 2 * len(rows.y) < CHEAP or 2 * len(kept) < np.sum(~penalty.pinned)
+    if is_due or is_few or tableau.swept[kept].sum() < tableau.swept.sum():
         return None
     tableau = tableaus.moved(tableau, places, rows.columns, legacy.curvatures, penalty, lam)
     model = legacy.model._replace(tableau=tableau, trail=trail[..., places] * (places >= 0))
