@@ -4,6 +4,7 @@ Forming and sweeping a Hessian costs as much as twenty steps. So a tableau is ha
 `secants` make up for its age, until the steps that it wastes would have paid for a new one.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +32,7 @@ HESSIANS = 3  # at one lam
 USUAL = 4  # steps at one lam
 PRICE = 12  # steps beyond the usual, after which a new Hessian is worth its cost
 CHEAP = 8e6  # products in a Hessian, up to which its tableau is as soon formed as moved
+SHARES = 8, 2, 1  # products take the first eighth of a set, its first half or all of it, as the rest is filling
 
 
 class _Model(NamedTuple):
@@ -48,6 +50,13 @@ class Legacy(NamedTuple):
     names: np.ndarray  # (m,), of its columns
     curvatures: np.ndarray  # (n,), of which the tableau was made
     model: _Model
+
+
+class _Tiers(NamedTuple):
+    """A set's columns without most of its filling. One compiled loop serves all `SHARES`, as each has its own place."""
+
+    columns: list[Any]  # of which all but one only lend their shapes
+    which: Any
 
 
 class _Fits(NamedTuple):
@@ -76,8 +85,14 @@ def walk(
 ) -> tuple[Solution, Any, Legacy] | None:
     """The fits at descending ``lams`` (L,), all certified, and their linear predictors (L, n); or else None.
 
-    ``names`` (m,) tell the columns apart.
+    The set is the columns of ``rows`` that have these ``names`` (m,). Any filling is pinned, and comes last.
     """
+    widths = [len(names) // share for share in SHARES]
+    tiers = _Tiers([rows.columns[:width] for width in widths], np.searchsorted(widths, penalty.extent))
+    rows = rows.take(names[: widths[tiers.which]])
+    tiers.columns[tiers.which] = rows.columns
+    advance = partial(_advance, rows._replace(columns=None), tiers, penalty, lams, settings)
+
     fits = _Fits(*(np.zeros((len(lams), *shape), lams.dtype) for shape in (start.shape, rows.y.shape, ())))
     theta, places, heir = start, [0], legacy and _inherited(legacy, names, rows, penalty, lams[0])
     while (place := places[-1]) < len(lams):
@@ -87,7 +102,7 @@ def walk(
             heir = _renewed(heir or legacy, names, rows, penalty, theta, lams[place])
             if np.isnan(heir.model.tableau.matrix.base[0, 0]):
                 return None
-        end = fetched(_advance(rows, penalty, lams, fits, place, theta, heir.model, heir.curvatures.sum(), settings))
+        end = fetched(advance(fits, place, theta, heir.model, heir.curvatures.sum()))
         theta, fits, heir, places = end.theta, end.fits, heir._replace(model=end.model), [*places, int(end.place)]
     assert heir is not None
     return Solution(fits.theta, np.zeros(len(lams), np.int32), fits.kkt), fits.eta, heir
@@ -96,7 +111,7 @@ def walk(
 def _renewed(last: Legacy | None, names: np.ndarray, rows: Rows, penalty: Penalty, theta: Any, lam: Any) -> Legacy:
     """A model at ``theta``. It is in float32 until that once fails, unless an exact one would need only one step."""
     dtype = last.model.tableau.matrix.base.dtype if last else lam.dtype if rows.likelihood.least_squares else np.float32
-    curvatures = np.maximum(rows.visible_curvatures(theta), 0)
+    curvatures = np.maximum(rows.visible_curvatures(theta[: len(rows.columns)]), 0)
     tableau = tableaus.formed(rows.columns, curvatures, penalty, theta, lam, dtype)
     memory = np.zeros((3, 3, len(theta)), lam.dtype), np.ones((), lam.dtype), np.int32(0)
     return Legacy(names, curvatures, _Model(tableau, *memory))
@@ -117,16 +132,30 @@ def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, 
 
 
 @jax.jit
+def _products(rows: Rows, tiers: _Tiers, theta: Array) -> tuple[Array, Array, Array]:
+    """The linear predictors (n,), the rows' slopes there, and the gradient (m,)."""
+
+    def on(columns: Array) -> tuple[Array, Array, Array]:
+        own = rows._replace(columns=columns)
+        eta = own.eta(theta[: len(columns)])
+        slopes = lax.optimization_barrier(own.slopes(eta))
+        return eta, slopes, jnp.pad(own.pulled(slopes), (0, len(theta) - len(columns)))
+
+    return lax.switch(tiers.which, [partial(on, columns) for columns in tiers.columns])
+
+
+@jax.jit
 def _advance(
     rows: Rows,
+    tiers: _Tiers,
     penalty: Penalty,
     lams: Array,
+    settings: Settings,
     fits: _Fits,
     place: Array,
     start: Array,
     model: _Model,
     curvature: Array,
-    settings: Settings,
 ) -> _State:
     """Step down ``lams`` from ``place``, filling in the ``fits`` for as long as the model serves.
 
@@ -135,9 +164,9 @@ def _advance(
     tol, is_exact = settings.tol, rows.likelihood.least_squares and penalty.precision is None
     wanted = tol if rows.likelihood.least_squares else aim(tol)
 
-    def at(eta: Array) -> Point:
-        slopes = lax.optimization_barrier(rows.slopes(eta))
-        return Point(curvature, rows.pulled(slopes), jnp.abs(slopes).sum(), curvature)
+    def at(theta: Array) -> tuple[Array, Point]:
+        eta, slopes, gradient = _products(rows, tiers, theta)
+        return eta, Point(curvature, gradient, jnp.abs(slopes).sum(), curvature)
 
     def step(state: _State) -> _State:
         (tableau, trail, stiffness, waste), theta, lam = state.model, state.theta, lams[state.place]
@@ -150,7 +179,7 @@ def _advance(
         problem = gradient / stiffness, penalty.slopes(lam / stiffness), penalty.lower, penalty.upper, slack / stiffness
         tableau, trial = pivoting.minimize_model(tableau, theta, *problem)
 
-        point = at(eta := rows.eta(trial))
+        eta, point = at(trial)
         new = with_prior(point, penalty, trial, lam)
         kkt = strict_kkt(new, penalty, trial, lam, tol) + runs_off(point.gradient, point.terms, penalty)
         done = kkt <= jnp.where(state.steps < jnp.minimum(USUAL, settings.max_iter) - 1, wanted, tol)
@@ -174,5 +203,5 @@ def _advance(
         return _State(model, theta, point, fits, state.place + done, ~done * (state.steps + 1))
 
     fits = fits._replace(kkt=jnp.where(jnp.arange(len(lams)) < place, fits.kkt, jnp.inf))
-    state = _State(model, start, at(rows.eta(start)), fits, place, jnp.int32(0))
+    state = _State(model, start, at(start)[1], fits, place, jnp.int32(0))
     return lax.while_loop(lambda state: (state.place < len(lams)) & (state.model.waste < PRICE), step, state)

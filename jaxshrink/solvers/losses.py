@@ -52,7 +52,7 @@ class Rows(NamedTuple):
         return (columns @ by_row.T).T
 
     def take(self, index: Any) -> Self:
-        """The same loss on some of the columns."""
+        """The same loss on some of the columns. In a dense array, an index past the end takes the last."""
         columns = self.columns
         if isinstance(columns, np.ndarray) and isinstance(index, np.ndarray):
             taken = aligned((len(index), columns.shape[1]), columns.dtype)

@@ -193,14 +193,13 @@ def _solve_on_visible_set(
     chosen = np.append(0, rest[np.lexsort((rest, priority[rest] < 0))])
     idle, penalty = priority[chosen] < 0, lane.penalty.take(chosen)
     limits: Any = {name: np.where(idle, 0, getattr(penalty, name)) for name in ("lower", "upper")}
-    # The intercept's column stands in for the filling, as a sparse one is empty.
-    subset = rows._replace(weights=lane.data, columns=local(rows.columns)).take(chosen * ~idle)
-    problem = subset, replace(penalty, **limits), lams, theta[..., chosen], settings
-    names = np.where(idle, len(priority), chosen)
-    is_held = not problem[1].unpenalized(lams[-1])[1:].any()  # so that every fit exists, and is well enough determined
-    if is_held and hasty.suits(*problem[:3]) and (outcome := hasty.walk(*problem, names, legacy)):
+    rows, penalty = rows._replace(weights=lane.data, columns=local(rows.columns)), replace(penalty, **limits)
+    problem, names = (penalty, lams, theta[..., chosen], settings), np.where(idle, len(priority), chosen)
+    is_held = not penalty.unpenalized(lams[-1])[1:].any()  # so that every fit exists, and is well enough determined
+    if is_held and hasty.suits(rows, penalty, lams) and (outcome := hasty.walk(rows, *problem, names, legacy)):
         return Attempt(*outcome[:2], names), outcome[2]
-    solution, eta = fetched(_walk(*problem, _method(subset, penalty, Coarse if is_held else MatrixFree)))
+    subset = rows.take(chosen * ~idle)  # the intercept's column stands in for the filling, as a sparse one is empty
+    solution, eta = fetched(_walk(subset, *problem, _method(subset, penalty, Coarse if is_held else MatrixFree)))
     return Attempt(solution, eta, names), None
 
 
