@@ -207,16 +207,14 @@ def _together(call: Call, lams: Any, folds: Folds) -> tuple[Estimates, Iterator[
 
 def _apart(call: Call, lams: Any, folds: Folds) -> tuple[Estimates, Iterator[FoldEstimates]]:
     """All rows and each training set as problems of their own."""
-    problem, settings = call.problem, call.settings
-    grid = engine.default_lams(problem, settings) if lams is None else lams
-
-    def fits_without(fold: int | None) -> Any:
-        if fold is None:
-            return solve_or_raise(problem, lams, settings, call.schema)
-        return _fits_without(call, grid, folds, fold)
-
-    # A sparse product uses one core. A dense one uses all, and a sharded one must keep its place in the order.
-    fits = on_threads(fits_without, [None, *range(len(folds.labels))], scipy.sparse.issparse(problem.X))
+    numbers = range(len(folds.labels))
+    solve_whole = partial(solve_or_raise, call.problem, lams, call.settings, call.schema)
+    if not scipy.sparse.issparse(call.problem.X):  # a dense product uses all cores, and sharded ones must keep in order
+        whole = solve_whole()
+        return whole, (_fits_without(call, whole.lams, folds, fold) for fold in numbers)
+    grid = engine.default_lams(call.problem, call.settings) if lams is None else lams  # so that no fold has to wait
+    jobs = [solve_whole, *(partial(_fits_without, call, grid, folds, fold) for fold in numbers)]
+    fits = on_threads(lambda job: job(), jobs)
     return next(fits), fits
 
 
