@@ -28,7 +28,7 @@ def fetched(values: Any) -> Any:
     """A pytree with its visible arrays as NumPy, which may be read-only."""
 
     def fetch(array: Any) -> Any:
-        if not isinstance(array, jax.Array) or is_traced(array):
+        if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
             return array
         is_here = array.is_fully_addressable or array.is_fully_replicated
         return np.asarray(array) if is_here else process_allgather(array, tiled=True)

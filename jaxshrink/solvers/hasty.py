@@ -50,6 +50,7 @@ class Legacy(NamedTuple):
     names: np.ndarray  # (m,), of its columns
     curvatures: np.ndarray  # (n,), of which the tableau was made
     model: _Model
+    latest: np.ndarray  # (n,), the curvatures where the model now stands
 
 
 class _Tiers(NamedTuple):
@@ -68,6 +69,7 @@ class _Fits(NamedTuple):
 class _State(NamedTuple):
     model: _Model
     theta: Array
+    eta: Array
     point: Point  # of the loss; only the gradient and its terms are kept up
     fits: _Fits
     place: Array
@@ -102,8 +104,8 @@ def walk(
             heir = _renewed(heir or legacy, names, rows, penalty, theta, lams[place])
             if np.isnan(heir.model.tableau.matrix.base[0, 0]):
                 return None
-        end = fetched(advance(fits, place, theta, heir.model, heir.curvatures.sum()))
-        theta, fits, heir, places = end.theta, end.fits, heir._replace(model=end.model), [*places, int(end.place)]
+        theta, fits, place, model, latest = fetched(advance(fits, place, theta, heir.model, heir.curvatures.sum()))
+        heir, places = heir._replace(model=model, latest=latest), [*places, int(place)]
     assert heir is not None
     return Solution(fits.theta, np.zeros(len(lams), np.int32), fits.kkt), fits.eta, heir
 
@@ -111,10 +113,10 @@ def walk(
 def _renewed(last: Legacy | None, names: np.ndarray, rows: Rows, penalty: Penalty, theta: Any, lam: Any) -> Legacy:
     """A model at ``theta``. It is in float32 until that once fails, unless an exact one would need only one step."""
     dtype = last.model.tableau.matrix.base.dtype if last else lam.dtype if rows.likelihood.least_squares else np.float32
-    curvatures = np.maximum(rows.visible_curvatures(theta[: len(rows.columns)]), 0)
+    curvatures = np.maximum(last.latest if last else rows.visible_curvatures(theta[: len(rows.columns)]), 0)
     tableau = tableaus.formed(rows.columns, curvatures, penalty, theta, lam, dtype)
     memory = np.zeros((3, 3, len(theta)), lam.dtype), np.ones((), lam.dtype), np.int32(0)
-    return Legacy(names, curvatures, _Model(tableau, *memory))
+    return Legacy(names, curvatures, _Model(tableau, *memory), curvatures)
 
 
 def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, lam: Any) -> Legacy | None:
@@ -128,7 +130,7 @@ def _inherited(legacy: Legacy, names: np.ndarray, rows: Rows, penalty: Penalty, 
         return None
     tableau = tableaus.moved(tableau, places, rows.columns, legacy.curvatures, penalty, lam)
     model = legacy.model._replace(tableau=tableau, trail=trail[..., places] * (places >= 0))
-    return Legacy(names, legacy.curvatures, model)
+    return legacy._replace(names=names, model=model)
 
 
 @jax.jit
@@ -156,9 +158,10 @@ def _advance(
     start: Array,
     model: _Model,
     curvature: Array,
-) -> _State:
-    """Step down ``lams`` from ``place``, filling in the ``fits`` for as long as the model serves.
+) -> tuple[Array, _Fits, Array, _Model, Array]:
+    """Step down ``lams`` from ``place`` for as long as the model serves.
 
+    Returns the last theta, the ``fits`` filled in up to a new place, the model, and the curvatures at that theta.
     A step is remembered as its change in theta, its change in the gradient, and the change that the tableau expected.
     """
     tol, is_exact = settings.tol, rows.likelihood.least_squares and penalty.precision is None
@@ -199,9 +202,10 @@ def _advance(
         cost = jnp.where(state.steps + 1 >= settings.max_iter, PRICE, jnp.where(is_stuck, USUAL, state.steps >= USUAL))
         model = _Model(tableau, trail, stiffness, waste + ~done * cost)
         fits = jax.tree.map(lambda so_far, new: so_far.at[state.place].set(new), state.fits, _Fits(trial, eta, kkt))
-        theta, point = selected(accepted, (trial, point), (theta, state.point))
-        return _State(model, theta, point, fits, state.place + done, ~done * (state.steps + 1))
+        standing = selected(accepted, (trial, eta, point), (theta, state.eta, state.point))
+        return _State(model, *standing, fits, state.place + done, ~done * (state.steps + 1))
 
     fits = fits._replace(kkt=jnp.where(jnp.arange(len(lams)) < place, fits.kkt, jnp.inf))
-    state = _State(model, start, at(start)[1], fits, place, jnp.int32(0))
-    return lax.while_loop(lambda state: (state.place < len(lams)) & (state.model.waste < PRICE), step, state)
+    state = _State(model, start, *at(start), fits, place, jnp.int32(0))
+    end = lax.while_loop(lambda state: (state.place < len(lams)) & (state.model.waste < PRICE), step, state)
+    return end.theta, end.fits, end.place, end.model, rows.curvatures(end.eta)

@@ -146,7 +146,8 @@ class Penalty(PyTree):
         taken = jax.tree.map(lambda part: part[index], self)
         if self.groups is None:
             return taken
-        return replace(taken, groups=namespace(taken.groups).sort(taken.groups).searchsorted(taken.groups))
+        xp = namespace(taken.groups)
+        return replace(taken, groups=xp.apply_along_axis(lambda own: xp.sort(own).searchsorted(own), -1, taken.groups))
 
 
 def smallest_subgradient(theta: Array, gradient: Array, l1: Array, lower: Array, upper: Array) -> Array:

@@ -48,11 +48,11 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
     position = fetched(screening.begin(exact, together, spans[0, -2]))
     size = min(n, SIZES[1] // math.prod(rows.likelihood.eta_shape))  # most paths keep it, and so are compiled once
     side_by_side = settings.side_by_side and n_lanes > 1 and _method(rows, lanes.penalty) is Factored
-    apart, attempts, legacies = unstacked(lanes), dict[int, Attempt](), dict[int, hasty.Legacy | None]()
+    rows = rows._replace(columns=local(rows.columns))
+    attempts, legacies = dict[int, Attempt](), dict[int, hasty.Legacy | None]()
 
-    def attempt_alone(position: Position, place: int, size: int, lane: int) -> None:
-        own = Position(position.theta[lane], position.priority[lane]), rows, spans[place, :-1], size, settings
-        attempts[lane], legacies[lane] = _solve_on_visible_set(apart[lane], *own, legacies.get(lane))
+    def attempt_alone(sets: list[tuple[Lane, np.ndarray]], lams: Array, lane: int) -> None:
+        attempts[lane], legacies[lane] = _solve_on_visible_set(*sets[lane], rows, lams, settings, legacies.get(lane))
 
     for place, span in enumerate(progress.shown(spans, "lams")):
         fall, short = 1 - span[-2] / spans[max(place - 1, 0), -2 if place else 0], np.ones(n_lanes, bool)
@@ -63,7 +63,8 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
                 own = (together, position), exact, span[:-1], replace(settings, max_active=size)
                 attempts.update(enumerate(unstacked(each(_solve_on_set, *own, side_by_side=True))))
             else:
-                list(on_threads(partial(attempt_alone, position, place, size), np.flatnonzero(short).tolist()))
+                sets = _visible_sets(lanes, position, size)
+                list(on_threads(partial(attempt_alone, sets, span[:-1]), np.flatnonzero(short).tolist()))
             attempt = _of_one_size([attempts[lane] for lane in range(n_lanes)], largest, m)
             screen = coarse if count < COARSE_ATTEMPTS else exact
             attempt, gradients = screening.review(screen, together, attempt, span[:-1], settings.tol)
@@ -184,21 +185,31 @@ def _solve_on_set(own: tuple[Lane, Position], rows: Rows, lams: Array, settings:
     return Attempt(solution, eta, chosen)
 
 
+def _visible_sets(lanes: Lane, position: Position, size: int) -> list[tuple[Lane, np.ndarray]]:
+    """Each lane on the columns of the highest priority, and their names (size,).
+
+    A column of negative priority is only filling. It comes last, is pinned, and has a name past all others.
+    """
+    (theta, priority), m = position, position.priority.shape[1]
+    rest = 1 + np.argpartition(-priority[:, 1:], size - 2)[:, : size - 1]
+    is_idle, chosen = np.divmod(np.insert(np.sort(rest + m * (np.take_along_axis(priority, rest, 1) < 0)), 0, 0, 1), m)
+    at = np.arange(len(chosen))[:, None], chosen
+    penalty = lanes.penalty.take(at)
+    limits: Any = {name: np.where(is_idle, 0, getattr(penalty, name)) for name in ("lower", "upper")}
+    start = np.moveaxis(theta[at[0], ..., chosen], 1, -1)
+    return unstacked((Lane(lanes.data, replace(penalty, **limits), start), np.where(is_idle, m, chosen)))
+
+
 def _solve_on_visible_set(
-    lane: Lane, position: Position, rows: Rows, lams: Array, size: int, settings: Settings, legacy: hasty.Legacy | None
+    lane: Lane, names: np.ndarray, rows: Rows, lams: Array, settings: Settings, legacy: hasty.Legacy | None
 ) -> tuple[Attempt, hasty.Legacy | None]:
-    """The same by the quickest way. A column of negative priority is only filling, and is pinned at the end."""
-    theta, priority = position
-    rest = 1 + np.argpartition(-priority[1:], size - 2)[: size - 1]
-    chosen = np.append(0, rest[np.lexsort((rest, priority[rest] < 0))])
-    idle, penalty = priority[chosen] < 0, lane.penalty.take(chosen)
-    limits: Any = {name: np.where(idle, 0, getattr(penalty, name)) for name in ("lower", "upper")}
-    rows, penalty = rows._replace(weights=lane.data, columns=local(rows.columns)), replace(penalty, **limits)
-    problem, names = (penalty, lams, theta[..., chosen], settings), np.where(idle, len(priority), chosen)
+    """An attempt on one of the `_visible_sets`, by the quickest way."""
+    rows, penalty = rows._replace(weights=lane.data), lane.penalty
+    problem = penalty, lams, lane.start, settings
     is_held = not penalty.unpenalized(lams[-1])[1:].any()  # so that every fit exists, and is well enough determined
     if is_held and hasty.suits(rows, penalty, lams) and (outcome := hasty.walk(rows, *problem, names, legacy)):
         return Attempt(*outcome[:2], names), outcome[2]
-    subset = rows.take(chosen * ~idle)  # the intercept's column stands in for the filling, as a sparse one is empty
+    subset = rows.take(names % len(rows.columns))  # the intercept's column, which is empty if sparse, is the filling
     solution, eta = fetched(_walk(subset, *problem, _method(subset, penalty, Coarse if is_held else MatrixFree)))
     return Attempt(solution, eta, names), None
 
