@@ -27,6 +27,7 @@ from jaxshrink.solvers.task import Lane
 
 SPAN = 5  # lams solved on one working set
 SIZES = 256, 384, 512, 768, 1024, 1536, 2048, 3072  # few, as each is compiled anew
+MODEST = 768  # sets up to this size are padded to it for their review, and all others to the largest
 GROUP_SIZES = 2**9, 2**11, 2**13, 2**15, 2**17
 SPARSE_SIZES = 2**13, 2**15, 2**18  # idle room in a sparse set costs little, as it is left empty
 SPARSE_SPARE = 2**11  # room for the columns that may enter, in the one further size that the rows suggest
@@ -65,7 +66,8 @@ def solve_growing(rows: Rows, lanes: Lane, lams: Any, settings: Settings, larges
             else:
                 sets = _visible_sets(lanes, position, size)
                 list(on_threads(partial(attempt_alone, sets, span[:-1]), np.flatnonzero(short).tolist()))
-            attempt = _of_one_size([attempts[lane] for lane in range(n_lanes)], largest, m)
+            room = largest if size > MODEST else min(largest, MODEST)
+            attempt = _of_one_size([attempts[lane] for lane in range(n_lanes)], room, m)
             screen = coarse if count < COARSE_ATTEMPTS else exact
             attempt, gradients = screening.review(screen, together, attempt, span[:-1], settings.tol)
             solution = fetched(attempt.solution)
@@ -164,7 +166,7 @@ def _next_sets(
 
 
 def _of_one_size(attempts: list[Attempt], size: int, past: int) -> Attempt:
-    """All lanes' attempts on sets of one ``size``, so that what follows them is compiled once."""
+    """All lanes' attempts on sets of one ``size``, so that what follows them is seldom compiled."""
     first = attempts[0].solution.theta
     thetas = np.zeros((len(attempts), *first.shape[:-1], size), first.dtype)
     chosen = np.full((len(attempts), size), past)
