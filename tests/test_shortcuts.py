@@ -88,7 +88,7 @@ def test_each_lane_has_its_own_curvature_in_a_rare_column(rng, x64):
     rows = Rows(js.Poisson(), columns, np.ones((1, n)), weights[0], np.zeros(n))
     task, thetas = Task(rows, Lane(weights, None, None), None, folds), np.array([[0, 1, b] for b in (0, -0.1, 0.1)])
     with np.errstate(invalid="ignore"):
-        found = hessians.of_lanes(task, thetas, 0, hessians.prominence(task))
+        found = hessians.of_lanes(task, thetas, 0, hessians.prominence(task), np.float64)
     np.testing.assert_allclose(found, (weights * np.exp(thetas @ columns))[:, None] * columns @ columns.T, atol=1e-12)
 
 

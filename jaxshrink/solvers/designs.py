@@ -123,8 +123,8 @@ def summed_in_blocks(term: Callable[..., Any], arrays: Sequence[Array], start: A
     return lax.fori_loop(0, -(-(stop - start) // size), add, (zeros, zeros))[0]
 
 
-def gram(columns: Columns, weights: Any) -> Any:
-    """The weighted products (m, m) of ``columns`` (m, n)."""
+def gram(columns: Columns, weights: Any, precision: Any = None) -> Any:
+    """The weighted products (m, m) of ``columns`` (m, n). NumPy may work them out in a lesser ``precision``."""
     (m, n), is_sparse = columns.shape, isinstance(columns, SparseColumns)
     if not is_traced(columns, weights):
         if isinstance(columns, SparseColumns):
@@ -132,17 +132,17 @@ def gram(columns: Columns, weights: Any) -> Any:
             cross = np.outer(matrix @ weights - weights.sum() * shift / 2, shift)
             return (matrix * weights @ matrix.T).toarray() - cross - cross.T
         if isinstance(values := local(columns), np.ndarray):
-            return _symmetric(values, weights)
+            return _symmetric(values, np.asarray(weights, precision)).astype(weights.dtype, copy=False)
     return _by_blocks(columns, weights, min(m, 16 if is_sparse else max(32, WORKSPACE // n)))
 
 
-def class_gram(columns: Columns, weights: Any) -> Any:
+def class_gram(columns: Columns, weights: Any, precision: Any = None) -> Any:
     """`gram` for ``weights`` (n,); for symmetric ``weights`` (K, K, n), the matrix (K m, K m) of each pair's `gram`."""
     if weights.ndim == 1:
-        return gram(columns, weights)
+        return gram(columns, weights, precision)
     pairs, place = np.triu_indices(len(weights)), np.zeros(weights.shape[:2], int)
     place[pairs] = place.T[pairs] = range(len(pairs[0]))
-    of_pair = partial(gram, columns)
+    of_pair = partial(gram, columns, precision=precision)
     blocks = lax.map(of_pair, weights[pairs]) if is_traced(weights) else stacked(list(map(of_pair, weights[pairs])))
     return blocks[place].swapaxes(1, 2).reshape(len(weights) * len(columns), -1)
 
@@ -156,7 +156,8 @@ def _symmetric(columns: np.ndarray, weights: np.ndarray) -> Any:
         return gains - _symmetric(columns, np.maximum(-weights, 0))
     count = 1 + columns.size // WORKSPACE
     blocks = zip(np.array_split(columns, count, axis=1), np.array_split(np.sqrt(weights), count), strict=True)
-    return reduce(iadd, (rooted @ rooted.T for rooted in (block * roots for block, roots in blocks)))
+    rooted = (np.multiply(block, roots, dtype=weights.dtype) for block, roots in blocks)
+    return reduce(iadd, (block @ block.T for block in rooted))
 
 
 @partial(jax.jit, static_argnums=2)

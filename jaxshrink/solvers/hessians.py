@@ -5,7 +5,7 @@ that has much of some column to itself, as in a rare level or a long tail. There
 """
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -27,26 +27,31 @@ def prominence(task: Task) -> Any:
     return np.maximum(columns.max(0), -columns.min(0)) ** 2 * task.rows.weights
 
 
-def of_lanes(task: Task, thetas: np.ndarray, lead: int, prominent: Any) -> Any:
-    """The loss's Hessians (F, M, M) near ``thetas`` (F, [K,] m), with most curvatures from the ``lead`` lane."""
+def of_lanes(task: Task, thetas: np.ndarray, lead: int, prominent: Any, precision: Any) -> Any:
+    """The loss's Hessians (F, M, M) near ``thetas`` (F, [K,] m), with most curvatures from the ``lead`` lane.
+
+    They need only be as good as the dtype ``precision``.
+    """
     rows, lanes = task.rows.for_response(task.rows.y[0]), range(len(thetas))
-    products = product(thetas, rows.columns)
+    products = cache(partial(product, thetas, rows.columns))  # only if some row could sway a column
 
-    def curvatures(lane: int, weights: Any = None) -> np.ndarray:
-        own = rows._replace(weights=task.lanes.data[lane] if weights is None else weights)
-        values = own.curvatures_given(products[lane])
-        return np.maximum(values, 0) if values.ndim == 1 else values
+    def curvatures(lane: int) -> np.ndarray:
+        return _convex(rows._replace(weights=task.lanes.data[lane]).curvatures_given(products()[lane]))
 
-    shared, apart = curvatures(lead, rows.weights), np.zeros(0, int)
+    shared, apart = _convex(rows.visible_curvatures(thetas[lead])), np.zeros(0, int)
     if prominent is not None:
         sizes = (_sizes(curvatures(lane), task.lanes.data[lane]) for lane in lanes)
         apart = _disputed(prominent, _sizes(shared, rows.weights), sizes, rows.weights)
     shared = np.where(np.bincount(apart, minlength=shared.shape[-1]), 0, shared)
-    hessians = task.by_lane(task.by_fold(lambda rows, some: class_gram(rows.columns, shared[..., some])))
+    hessians = task.by_lane(task.by_fold(lambda rows, some: class_gram(rows.columns, shared[..., some], precision)))
     if len(apart):
         columns = local(rows.columns)[:, apart]
         hessians += list(on_threads(lambda lane: class_gram(columns, curvatures(lane)[..., apart]), lanes))
     return hessians
+
+
+def _convex(curvatures: np.ndarray) -> np.ndarray:
+    return np.maximum(curvatures, 0) if curvatures.ndim == 1 else curvatures
 
 
 def _sizes(curvatures: np.ndarray, weights: Any) -> np.ndarray:

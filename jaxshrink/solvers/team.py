@@ -75,19 +75,19 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     place, steps = np.tile(np.arange(size), (count, 1)), np.zeros((count, size), int)
     # New Hessians are due once the old have wasted as many steps as they cost. A member that is stuck wastes them all.
     waste, price, best_gain = np.inf, 2 + start[0].size / (3 * count * size), 1.0
-    prominence = hessians.prominence(task)
+    prominence, precision = hessians.prominence(task), lams.dtype
 
     for goal in progress.shown(range(length), "lams"):
         while place.min() <= goal:
             busy, own_lams = place < length, lams[np.minimum(place, length - 1)]
             if waste > price:
                 fronts, lead = latest[range(count), front[:, 0], 0], np.argmax(busy.any(1) * (1 + front[:, 0]))
-                lanes = _Lane(penalties, hessians.of_lanes(task, fronts, int(lead), prominence))
+                lanes = _Lane(penalties, hessians.of_lanes(task, fronts, int(lead), prominence, precision))
                 lanes, models = _factored(lanes, fetched(members.theta), own_lams)
                 # Stiffness made up for the old Hessians, except in a member that is recoiling from a bad step.
                 stiffness = np.where(fetched(members.gain) > 0, 1, fetched(members.stiffness))
                 members = members._replace(stiffness=jax.device_put(stiffness))
-                waste, best_gain = 0.0, 1.0
+                waste, best_gain, precision = 0.0, 1.0, lanes.hessian.dtype
             headings = _headings(latest, front, np.minimum(place, length - 1))
             members, models = step(lanes, members, models, own_lams, steps == 0, headings, settings)
             theta, gradient, kkt, gain = fetched((members.theta, members.point.gradient, members.kkt, members.gain))
@@ -139,10 +139,11 @@ def _factored(lanes: _Lane, thetas: np.ndarray, lams: np.ndarray) -> tuple[_Lane
     foremost = np.arange(len(lams)), np.argmin(lams, axis=1)
     penalties, matrices = fetched((lanes.penalty, _with_priors(lanes, thetas[foremost], lams[foremost])))
     matrices = matrices.astype(tableaus.dtype_for(matrices[0], first(penalties)), copy=False)
+    caution = 1 if matrices.dtype == lams.dtype else 0.05  # one that suits a lesser precision has no singular pivots
 
     def factor(own: tuple[Penalty, Any, Any, Any]) -> Factored:
         penalty, hessian, theta, lam = own
-        damping = np.broadcast_to(damping_for(penalty, lam, dtype=hessian.dtype), theta.shape)
+        damping = np.broadcast_to(damping_for(penalty, lam, caution, hessian.dtype), theta.shape)
         return Factored(tableaus.swept(hessian, penalty.moving(theta, lam).ravel(), damping.ravel()))
 
     models = stacked(list(on_threads(factor, unstacked((penalties, matrices, thetas[foremost], lams[foremost])))))
