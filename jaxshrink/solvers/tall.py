@@ -24,6 +24,7 @@ LARGE = 2**21  # entries in the columns, under which reading them twice costs le
 CACHED = 3 * 2**14  # entries in a block's columns
 UNSHARED = 2**13  # slopes in a block, past which XLA would hand some to a core that is already busy
 FEWEST = 64  # rows in a block, whatever those say
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # bits, where the CPU has them; XLA stops at 256 by itself
 
 Sums = tuple[Array, Array]  # the gradients (F, S, [K,] m), and the sizes (F, S, [K]) of their terms
 
@@ -62,7 +63,7 @@ def in_blocks(task: Task, rows: Rows, width: int) -> Callable[[Array], Any]:
     return sums
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(jax.jit, static_argnums=4, compiler_options=WIDE_VECTORS)
 def _over_spans(rows: Rows, thetas: Array, used: Array | None, spans: Array, size: int) -> Sums:
     """The sums over some of each fold's rows, which start and stop at ``spans`` (folds, 2)."""
     index = slice(None) if used is None else used
