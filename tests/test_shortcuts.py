@@ -73,6 +73,15 @@ def test_long_paths_are_optimal_in_every_fold(rng, no_retries, family, n, p, l1_
     assert_optimal_in_every_fold(result, X, y, mean, l1_ratio)
 
 
+def test_columns_that_are_fixed_count_wherever_they_stand_in_a_set(rng, no_retries):
+    (X, y, top), fixed = drawn(rng, "poisson", 150, 600), np.arange(600) >= 500
+    model = {"likelihood": js.Poisson(), "prior": js.LaplacePrior(), "lams": top * np.geomspace(2, 0.5, 20)}
+    path = js.path(X, y, **model, lower=np.where(fixed, 0.002, -np.inf), upper=np.where(fixed, 0.002, np.inf))
+    rest = {"mean": np.exp, "offset": 0.002 * X[:, fixed].sum(1)}
+    for fit in path:
+        assert violation(X[:, ~fixed], y, fit.coef[~fixed], fit.intercept, l1=fit.lam, **rest) < 2e-6
+
+
 def test_a_team_finishes_on_rare_levels(rng, no_retries):
     X = np.hstack([rng.normal(size=(9_000, 30)), rng.random((9_000, 30)) < 0.001])
     y = 1.0 * rng.binomial(1, expit((X - X.mean(0)) / X.std(0) @ rng.normal(size=60) / 6))

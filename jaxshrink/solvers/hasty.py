@@ -87,12 +87,13 @@ def walk(
 ) -> tuple[Solution, Any, Legacy] | None:
     """The fits at descending ``lams`` (L,), all certified, and their linear predictors (L, n); or else None.
 
-    The set is the columns of ``rows`` that have these ``names`` (m,). Any filling is pinned, and comes last.
+    The set is the columns of ``rows`` that have these ``names`` (m,). A name past them all is pinned filling,
+    and comes last.
     """
     widths = [len(names) // share for share in SHARES]
-    tiers = _Tiers([rows.columns[:width] for width in widths], np.searchsorted(widths, penalty.extent))
-    rows = rows.take(names[: widths[tiers.which]])
-    tiers.columns[tiers.which] = rows.columns
+    which = np.searchsorted(widths, np.sum(names < len(rows.columns)))
+    tiers, rows = _Tiers([rows.columns[:width] for width in widths], which), rows.take(names[: widths[which]])
+    tiers.columns[which] = rows.columns
     advance = partial(_advance, rows._replace(columns=None), tiers, penalty, lams, settings)
 
     fits = _Fits(*(np.zeros((len(lams), *shape), lams.dtype) for shape in (start.shape, rows.y.shape, ())))
@@ -202,8 +203,8 @@ def _advance(
         cost = jnp.where(state.steps + 1 >= settings.max_iter, PRICE, jnp.where(is_stuck, USUAL, state.steps >= USUAL))
         model = _Model(tableau, trail, stiffness, waste + ~done * cost)
         fits = jax.tree.map(lambda so_far, new: so_far.at[state.place].set(new), state.fits, _Fits(trial, eta, kkt))
-        standing = selected(accepted, (trial, eta, point), (theta, state.eta, state.point))
-        return _State(model, *standing, fits, state.place + done, ~done * (state.steps + 1))
+        theta, eta, point = selected(accepted, (trial, eta, point), (theta, state.eta, state.point))
+        return _State(model, theta, eta, point, fits, state.place + done, ~done * (state.steps + 1))
 
     fits = fits._replace(kkt=jnp.where(jnp.arange(len(lams)) < place, fits.kkt, jnp.inf))
     state = _State(model, start, *at(start), fits, place, jnp.int32(0))

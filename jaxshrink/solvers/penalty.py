@@ -47,11 +47,6 @@ class Penalty(PyTree):
     def pinned(self) -> Array:
         return self.lower == self.upper
 
-    @property
-    def extent(self) -> int:
-        """How many parameters come before those at the end that are pinned. The limits must be visible."""
-        return 1 + int(np.flatnonzero(~self.pinned).max(initial=0))
-
     def slopes(self, lam: Array | float) -> Array:
         """The weights (m,) of the norms at ``lam``."""
         return namespace(self.lower).zeros_like(self.lower) if self.l1 is None else lam * self.l1

@@ -34,7 +34,7 @@ def formed(columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, theta:
 
     It is in ``dtype``, or in the columns' own if the damping would hold back some parameter.
     """
-    count = penalty.extent
+    count = _count(penalty)
     hessian = gram(columns[:count].astype(dtype, copy=False), curvatures.astype(dtype))
     hessian[np.diag_indices(count)] += lam * penalty.diagonal()[:count]
     tableau = swept(hessian, penalty.moving(theta, lam), damping_for(penalty, lam, dtype=dtype))
@@ -72,7 +72,7 @@ def inverse_cholesky(matrix: np.ndarray) -> np.ndarray:
 def moved(old: Any, places: np.ndarray, columns: np.ndarray, curvatures: np.ndarray, penalty: Penalty, lam: Any) -> Any:
     """The ``old`` tableau on other ``columns``, whose ``places`` (m,) in it are -1 if new. None swept may be gone."""
     is_kept, new = places >= 0, np.flatnonzero((places < 0) & ~penalty.pinned)
-    count, (base, saved, weights, used) = penalty.extent, old.matrix
+    count, (base, saved, weights, used) = _count(penalty), old.matrix
     chosen, scale, damping = old.swept[places] & is_kept, old.scale[places], damping_for(penalty, lam, dtype=base.dtype)
     matrix, saved = base[places[:count]].take(places[:count], 1), saved[:used].take(places[:count], 1)
     matrix -= saved.T * weights[:used] @ saved
@@ -96,3 +96,8 @@ def _padded(matrix: np.ndarray, size: int) -> Updated:
     whole, count = aligned((size, size), matrix.dtype), len(matrix)
     whole[:count, :count], whole[:count, count:], whole[count:] = matrix, 0, 0
     return Updated.of(whole)
+
+
+def _count(penalty: Penalty) -> int:
+    """How many parameters come before those at the end that are pinned, which cost nothing."""
+    return 1 + int(np.flatnonzero(~penalty.pinned).max(initial=0))

@@ -80,14 +80,15 @@ def solve(task: Task, lams: np.ndarray, settings: Settings) -> Solution:
     for goal in progress.shown(range(length), "lams"):
         while place.min() <= goal:
             busy, own_lams = place < length, lams[np.minimum(place, length - 1)]
-            if waste > price:
+            while waste > price:
                 fronts, lead = latest[range(count), front[:, 0], 0], np.argmax(busy.any(1) * (1 + front[:, 0]))
                 lanes = _Lane(penalties, hessians.of_lanes(task, fronts, int(lead), prominence, precision))
                 lanes, models = _factored(lanes, fetched(members.theta), own_lams)
                 # Stiffness made up for the old Hessians, except in a member that is recoiling from a bad step.
                 stiffness = np.where(fetched(members.gain) > 0, 1, fetched(members.stiffness))
                 members = members._replace(stiffness=jax.device_put(stiffness))
-                waste, best_gain, precision = 0.0, 1.0, lanes.hessian.dtype
+                was_too_rough, precision = lanes.hessian.dtype > precision, lanes.hessian.dtype
+                waste, best_gain = np.inf if was_too_rough else 0.0, 1.0
             headings = _headings(latest, front, np.minimum(place, length - 1))
             members, models = step(lanes, members, models, own_lams, steps == 0, headings, settings)
             theta, gradient, kkt, gain = fetched((members.theta, members.point.gradient, members.kkt, members.gain))
@@ -139,7 +140,7 @@ def _factored(lanes: _Lane, thetas: np.ndarray, lams: np.ndarray) -> tuple[_Lane
     foremost = np.arange(len(lams)), np.argmin(lams, axis=1)
     penalties, matrices = fetched((lanes.penalty, _with_priors(lanes, thetas[foremost], lams[foremost])))
     matrices = matrices.astype(tableaus.dtype_for(matrices[0], first(penalties)), copy=False)
-    caution = 1 if matrices.dtype == lams.dtype else 0.05  # one that suits a lesser precision has no singular pivots
+    caution = 0.05 if matrices.dtype < lams.dtype and not penalties.centred else 1  # then no pivot is singular
 
     def factor(own: tuple[Penalty, Any, Any, Any]) -> Factored:
         penalty, hessian, theta, lam = own

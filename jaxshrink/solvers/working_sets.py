@@ -192,13 +192,13 @@ def _visible_sets(lanes: Lane, position: Position, size: int) -> list[tuple[Lane
 
     A column of negative priority is only filling. It comes last, is pinned, and has a name past all others.
     """
-    (theta, priority), m = position, position.priority.shape[1]
+    theta, priority = position
+    lane, m = np.arange(len(priority))[:, None], priority.shape[1]
     rest = 1 + np.argpartition(-priority[:, 1:], size - 2)[:, : size - 1]
-    is_idle, chosen = np.divmod(np.insert(np.sort(rest + m * (np.take_along_axis(priority, rest, 1) < 0)), 0, 0, 1), m)
-    at = np.arange(len(chosen))[:, None], chosen
-    penalty = lanes.penalty.take(at)
+    keys = np.sort(rest + m * (priority[lane, rest] < 0))
+    is_idle, chosen = np.divmod(np.insert(keys, 0, 0, axis=1), m)
+    penalty, start = lanes.penalty.take((lane, chosen)), np.moveaxis(theta[lane, ..., chosen], 1, -1)
     limits: Any = {name: np.where(is_idle, 0, getattr(penalty, name)) for name in ("lower", "upper")}
-    start = np.moveaxis(theta[at[0], ..., chosen], 1, -1)
     return unstacked((Lane(lanes.data, replace(penalty, **limits), start), np.where(is_idle, m, chosen)))
 
 
