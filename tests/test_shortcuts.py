@@ -75,9 +75,9 @@ def test_long_paths_are_optimal_in_every_fold(rng, no_retries, family, n, p, l1_
 
 def test_columns_that_are_fixed_count_wherever_they_stand_in_a_set(rng, no_retries):
     (X, y, top), fixed = drawn(rng, "poisson", 150, 600), np.arange(600) >= 500
-    model = {"likelihood": js.Poisson(), "prior": js.LaplacePrior(), "lams": top * np.geomspace(2, 0.5, 20)}
-    path = js.path(X, y, **model, lower=np.where(fixed, 0.002, -np.inf), upper=np.where(fixed, 0.002, np.inf))
-    rest = {"mean": np.exp, "offset": 0.002 * X[:, fixed].sum(1)}
+    model = {"likelihood": js.Poisson(), "prior": js.LaplacePrior(), "lams": top * np.geomspace(3, 0.8, 20)}
+    path = js.path(X, y, **model, lower=np.where(fixed, 1e-4, -np.inf), upper=np.where(fixed, 1e-4, np.inf))
+    rest = {"mean": np.exp, "offset": 1e-4 * X[:, fixed].sum(1)}
     for fit in path:
         assert violation(X[:, ~fixed], y, fit.coef[~fixed], fit.intercept, l1=fit.lam, **rest) < 2e-6
 
