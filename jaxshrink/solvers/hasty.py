@@ -112,9 +112,13 @@ def walk(
 
 
 def _renewed(last: Legacy | None, names: np.ndarray, rows: Rows, penalty: Penalty, theta: Any, lam: Any) -> Legacy:
-    """A model at ``theta``. It is in float32 until that once fails, unless an exact one would need only one step."""
-    dtype = last.model.tableau.matrix.base.dtype if last else lam.dtype if rows.likelihood.least_squares else np.float32
-    curvatures = np.maximum(last.latest if last else rows.visible_curvatures(theta[: len(rows.columns)]), 0)
+    """A fresh model at ``theta``, where any ``last`` one stands. Once float32 has failed, it is not tried again."""
+    if last is None:
+        dtype = lam.dtype if rows.likelihood.least_squares else np.float32  # there an exact tableau needs only one step
+        curvatures = rows.visible_curvatures(theta[: len(rows.columns)])
+    else:
+        dtype, curvatures = last.model.tableau.matrix.base.dtype, last.latest
+    curvatures = np.maximum(curvatures, 0)
     tableau = tableaus.formed(rows.columns, curvatures, penalty, theta, lam, dtype)
     memory = np.zeros((3, 3, len(theta)), lam.dtype), np.ones((), lam.dtype), np.int32(0)
     return Legacy(names, curvatures, _Model(tableau, *memory), curvatures)
