@@ -150,7 +150,9 @@ def training_spreads(values: Any, weights: np.ndarray, folds: tuple[slice, ...],
     total, square = np.hstack(_blockwise(survey, len(values), -(-CACHED // len(weights)), values.size)).mT
     scatter = square - centred * total**2 / share[:, None]
     is_clear, is_constant = scatter > NARROW * square[0], np.zeros(total.shape, bool)
-    if len(unclear := np.flatnonzero(~is_clear.all(0))):
+    unclear = np.flatnonzero(~is_clear.all(0))
+    is_constant[:, unclear] = ~values[unclear].any(1)  # as padding is
+    if len(unclear := unclear[~is_constant[0, unclear]]):
         owns = (values[unclear, fold][:, weights[fold] > 0] for fold in folds)
         lows, highs = np.stack([(own.min(1, initial=np.inf), own.max(1, initial=-np.inf)) for own in owns], axis=1)
         low, high = np.array([(lows[own].min(0), highs[own].max(0)) for own in kept]).swapaxes(0, 1)

@@ -192,7 +192,7 @@ class Path(Fitted):
 
 
 def responses_last(values: Any, problem: Any, has_columns: bool) -> Any:
-    """The engine's (R, L, [K,] [p]) as (L, [p,] [K or R])."""
+    """The engine's (R, [F,] L, [K,] [p]) as ([F,] L, [p,] [K or R])."""
     if problem.y.ndim == 2:
         return values.transpose(*range(1, values.ndim), 0)
-    return values[0].swapaxes(1, 2) if has_columns and problem.likelihood.eta_shape else values[0]
+    return values[0].mT if has_columns and problem.likelihood.eta_shape else values[0]

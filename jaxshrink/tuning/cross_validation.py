@@ -278,8 +278,7 @@ def _summary(whole: Estimates, losses: Any, fold_weights: Any) -> tuple[Any, ...
 def _laid_out(parts: list[tuple[Any, Any]], problem: Problem) -> tuple[Any, Any]:
     """``fold_coef`` and ``fold_intercept``, from the coefficients and intercepts of each group of responses."""
     coef, intercept = jax.tree.map(lambda *fields: namespace(fields).concatenate(fields, axis=1), *parts)
-    by_fold = zip(coef, intercept, strict=True)
-    return stacked([(responses_last(b, problem, True), responses_last(b0, problem, False)) for b, b0 in by_fold])
+    return responses_last(coef.swapaxes(0, 1), problem, True), responses_last(intercept.swapaxes(0, 1), problem, False)
 
 
 def _result(call: Call, lams: Any, summary: Any, folds: Folds, loss: scores.Loss, *stored: Any) -> CrossValidation:
